@@ -117,7 +117,7 @@ func (d *days) parseDayOfWeek(f *field, text string) error {
 		return f.expand(text, add)
 	}
 	if strings.Contains(text, ",") {
-		return errors.New("L and # cannot be part of a list; use a page for each day")
+		return errors.New("a list cannot hold L or #, so use a page for each day")
 	}
 	if text == "L" { // alone, it is the last day of the week
 		d.weekdays.add(int(time.Saturday))

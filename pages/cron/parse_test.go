@@ -41,7 +41,7 @@ func TestErrorsNameTheField(t *testing.T) {
 		"0 0 0 1 JANVIER ?":     `month: "JANVIER" is not a name`,
 		"0 0 0 ? * 0":           `day of week: "0" is not a name or a number from 1 (SUN) to 7 (SAT)`,
 		"0 0 0 ? * 2#6":         `day of week: in "2#6"`,
-		"0 0 0 ? * 2#1,3":       "day of week: L and # cannot",
+		"0 0 0 ? * 2#1,3":       "day of week: a list cannot hold L or #",
 		"0 0 0 1 * MON":         "day of month and day of week: exactly one",
 		"0 0 0 * * ? 2200":      `year: "2200" is not a number from 1970 to 2199`,
 		"0 0 0 * * ? 2031-2030": "year: the range 2031-2030 runs backward",
