@@ -1,0 +1,72 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+const undefinedObject = "42704"
+
+// IndexPlan makes the rest of a transaction use stored plans that go by index.
+// It is for hot statements that join an array of keys to a table: they skip
+// planning, and a plan made on an empty table stays right on a full one.
+const IndexPlan = `SELECT set_config('plan_cache_mode', 'force_generic_plan', true), set_config('enable_seqscan', 'off', true),
+	set_config('enable_mergejoin', 'off', true), set_config('enable_hashjoin', 'off', true), set_config('enable_bitmapscan', 'off', true)`
+
+// DB is a pool, a connection or a transaction.
+type DB interface {
+	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+// All reads rows into structs, by column name. Fields with no column stay zero.
+func All[T any](ctx context.Context, db DB, sql string, args ...any) ([]T, error) {
+	rows, _ := db.Query(ctx, sql, args...) // rows carries the error
+	return pgx.CollectRows(rows, pgx.RowToStructByNameLax[T])
+}
+
+// One is All for a single row. Without a row it returns missing.
+func One[T any](ctx context.Context, db DB, missing error, sql string, args ...any) (T, error) {
+	rows, _ := db.Query(ctx, sql, args...)
+	row, err := pgx.CollectOneRow(rows, pgx.RowToStructByNameLax[T])
+	if errors.Is(err, pgx.ErrNoRows) {
+		err = missing
+	}
+	return row, err
+}
+
+// Column reads the only column of each row.
+func Column[T any](ctx context.Context, db DB, sql string, args ...any) ([]T, error) {
+	rows, _ := db.Query(ctx, sql, args...)
+	return pgx.CollectRows(rows, pgx.RowTo[T])
+}
+
+// Code is the SQLSTATE of err, or empty.
+func Code(err error) string {
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return failure.Code
+	}
+	return ""
+}
+
+// Unavailable reports whether err says that the database did not answer, as
+// opposed to refusing a statement.
+func Unavailable(err error) bool {
+	_, connect := errors.AsType[*pgconn.ConnectError](err)
+	_, network := errors.AsType[net.Error](err)
+	code := Code(err)
+	return connect || network || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, pgconn.ErrConnClosed) ||
+		strings.HasPrefix(code, "57") || strings.HasPrefix(code, "08")
+}
+
+// Text makes bytes from outside storable: valid UTF-8 with no NUL.
+func Text(s string) string {
+	return strings.ReplaceAll(strings.ToValidUTF8(s, "\uFFFD"), "\x00", "\uFFFD")
+}
