@@ -1,0 +1,132 @@
+-- Schedules, runs and the timers of tasks. Owned by package jobs.
+
+-- +goose Up
+
+-- One narrow row per page, rewritten at each tick. next_at has no index, and
+-- the pages are left half empty, so that those writes touch no index.
+CREATE TABLE soloist.schedules (
+    page     text COLLATE "C" PRIMARY KEY,
+    revision bigint NOT NULL,
+    -- The watermark: every tick before it is accounted for. NULL while the page
+    -- is not scheduled, or has no tick left.
+    next_at  timestamptz,
+    invalid  boolean NOT NULL DEFAULT false -- as the scheduler found this revision
+) WITH (fillfactor = 45);
+CREATE INDEX schedules_invalid ON soloist.schedules (page) WHERE invalid;
+
+-- What was left of a schedule when its page changed. SQL cannot read cron, so
+-- the scheduler turns each into a missed range, if a tick lies in it.
+CREATE TABLE soloist.lapses (
+    id        bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    page      text NOT NULL,
+    cron      text NOT NULL,
+    time_zone text NOT NULL,
+    since     timestamptz NOT NULL,
+    until     timestamptz NOT NULL
+);
+
+CREATE TYPE soloist.run_state AS ENUM ('queued', 'running', 'succeeded', 'failed', 'canceled', 'lost', 'skipped', 'missed');
+CREATE TYPE soloist.run_cause AS ENUM ('tick', 'catch-up', 'trigger');
+
+-- Runs outlive their page, so there is no foreign key.
+CREATE TABLE soloist.runs (
+    id           bigserial PRIMARY KEY,
+    scheduled_at timestamptz NOT NULL,
+    missed_until timestamptz, -- the last tick of a missed range
+    retry_at     timestamptz, -- a queued run does not start before this
+    started_at   timestamptz, -- of the first attempt
+    finished_at  timestamptz,
+    behind       bigint,      -- the run that a skipped tick was behind
+    revision     bigint,      -- of the page, at the last start
+    term         bigint,
+    incarnation  integer,
+    attempt      integer NOT NULL DEFAULT 0,
+    -- How often it was marked running. Unlike attempt it never goes back, so it
+    -- tells which start a result belongs to.
+    claim        integer NOT NULL DEFAULT 0,
+    state        soloist.run_state NOT NULL,
+    cause        soloist.run_cause NOT NULL,
+    page         text COLLATE "C" NOT NULL,
+    trigger_key  text COLLATE "C" NOT NULL DEFAULT '', -- empty for a tick
+    triggered_by text,
+    canceled_by  text,
+    member       text,
+    reason       text NOT NULL DEFAULT '',
+    output       text NOT NULL DEFAULT '',
+    CHECK ((finished_at IS NULL) = (state IN ('queued', 'running')))
+);
+-- A tick makes at most one run. Also the history of one page.
+CREATE UNIQUE INDEX runs_one_per_tick ON soloist.runs (page, scheduled_at, trigger_key);
+CREATE UNIQUE INDEX runs_one_per_key ON soloist.runs (page, trigger_key) WHERE trigger_key <> '';
+CREATE INDEX runs_by_state ON soloist.runs (state, id);
+-- These two cost nothing when a run starts.
+CREATE INDEX runs_by_outcome ON soloist.runs (page, state, scheduled_at) WHERE finished_at IS NOT NULL;
+CREATE INDEX runs_by_end ON soloist.runs (finished_at) WHERE finished_at IS NOT NULL;
+
+CREATE TABLE soloist.maintenance (
+    only_row   boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    paused     boolean NOT NULL DEFAULT false,
+    changed_at timestamptz NOT NULL DEFAULT 'epoch',
+    changed_by text NOT NULL DEFAULT ''
+);
+INSERT INTO soloist.maintenance DEFAULT VALUES;
+
+-- When each kind of task last ran to its end.
+CREATE TABLE soloist.task_times (
+    kind     text NOT NULL,
+    scope    text NOT NULL, -- a member id, or empty for the cluster
+    ended_at timestamptz NOT NULL,
+    PRIMARY KEY (kind, scope)
+);
+
+-- Keeps schedules and queued runs in step with pages. It locks a page's
+-- schedule before its runs, as the scheduler does.
+-- +goose StatementBegin
+CREATE FUNCTION soloist.follow_page() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+DECLARE
+    watermark timestamptz;
+    moment    timestamptz;
+BEGIN
+    IF TG_OP = 'INSERT' THEN
+        INSERT INTO soloist.schedules (page, revision, next_at)
+        VALUES (NEW.id, NEW.revision, CASE WHEN NEW.status = 'normal' THEN clock_timestamp() END);
+        RETURN NULL;
+    ELSIF TG_OP = 'DELETE' THEN
+        DELETE FROM soloist.schedules WHERE page = OLD.id RETURNING next_at INTO watermark;
+    ELSIF NEW.revision = OLD.revision THEN
+        RETURN NULL;
+    ELSE
+        UPDATE soloist.schedules SET revision = NEW.revision, invalid = false WHERE page = OLD.id RETURNING next_at INTO watermark;
+        IF (NEW.status, NEW.cron, NEW.time_zone) = (OLD.status, OLD.cron, OLD.time_zone) THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+
+    -- The schedule starts afresh, so nothing is replayed.
+    moment := clock_timestamp();
+    UPDATE soloist.schedules SET next_at = CASE WHEN NEW.status = 'normal' THEN moment END WHERE page = OLD.id;
+    IF watermark < moment THEN
+        INSERT INTO soloist.lapses (page, cron, time_zone, since, until) VALUES (OLD.id, OLD.cron, OLD.time_zone, watermark, moment);
+    END IF;
+
+    IF TG_OP = 'DELETE' OR NEW.status NOT IN ('normal', OLD.status) THEN
+        UPDATE soloist.runs
+        SET state = 'canceled', finished_at = moment, canceled_by = soloist.actor(),
+            reason = 'the page was ' || CASE NEW.status WHEN 'paused' THEN 'paused' WHEN 'none' THEN 'unscheduled' ELSE 'deleted' END
+                     || ' by ' || soloist.actor()
+        WHERE page = OLD.id AND state = 'queued' AND (TG_OP = 'DELETE' OR cause <> 'trigger' OR attempt > 0);
+        IF FOUND THEN
+            PERFORM pg_notify('soloist_runs', '');
+        END IF;
+    END IF;
+    RETURN NULL;
+END $$;
+-- +goose StatementEnd
+
+CREATE TRIGGER follow AFTER INSERT OR UPDATE OR DELETE ON soloist.pages FOR EACH ROW EXECUTE FUNCTION soloist.follow_page();
+
+-- +goose Down
+DROP FUNCTION soloist.follow_page CASCADE;
+DROP TABLE soloist.task_times, soloist.maintenance, soloist.runs, soloist.lapses, soloist.schedules;
+DROP TYPE soloist.run_cause, soloist.run_state;
