@@ -1,0 +1,195 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/soloist/soloist/internal/loop"
+	"github.com/soloist/soloist/internal/postgres"
+	"github.com/soloist/soloist/lock"
+)
+
+const (
+	// poll is how often everything is read again, notified or not.
+	poll = 5 * time.Second
+	// recheck is how soon the scheduler looks again at a page that someone is
+	// editing, or at a run on another member that a tick waits for.
+	recheck = 100 * time.Millisecond
+	// maxDecisions is about the most rows in one round.
+	maxDecisions = 20_000
+	// finishStep lets a statement end by itself when the term has.
+	finishStep = time.Second
+	// The kernel lets a long sleep overshoot by a thousandth, so the last
+	// stretch before a tick is slept on its own.
+	lastStretch = 5 * time.Millisecond
+)
+
+// scheduler is one term's memory. It holds only the pages that are due soon or
+// have open runs, and all of it can be dropped and read again at any time.
+type scheduler struct {
+	*Service
+	term *lock.Term
+
+	lines   map[string]*line
+	agenda  agenda
+	starved []*line  // waiting for a slot, in turn
+	wanted  []string // pages to load, the most urgent first
+	refused []string // pages to load at recheckAt
+
+	maintenance Maintenance
+	surveyAt    time.Time // by our clock; zero until the first survey
+	recheckAt   time.Time // by our clock; zero if nothing needs it
+	runsStale   bool
+}
+
+func (s *scheduler) forget() {
+	*s = scheduler{Service: s.Service, term: s.term, lines: map[string]*line{}}
+}
+
+func (s *scheduler) step(ctx context.Context) (time.Duration, error) {
+	ctx, stop := loop.Linger(ctx, finishStep)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
+	defer cancel()
+
+	err := s.refresh(ctx)
+	if err == nil && !s.maintenance.Paused && s.term.Trusted() {
+		err = s.claim(ctx, s.plan())
+	}
+	if err != nil {
+		s.forget()
+		if errors.Is(err, lock.ErrTermOver) {
+			return poll, nil // and so is this loop, at the next heartbeat
+		}
+		return 0, err
+	}
+	return s.idle(), nil
+}
+
+// refresh brings memory up to date with what has happened since the last step.
+func (s *scheduler) refresh(ctx context.Context) error {
+	edited, everything := s.pageEdits.Take()
+	_, runsEdited := s.runEdits.Take()
+	for _, saved := range s.runner.takeSaved() {
+		s.settle(saved)
+	}
+	s.want(edited...)
+	if now := time.Now(); !s.recheckAt.IsZero() && now.After(s.recheckAt) {
+		s.want(s.refused...)
+		s.refused, s.recheckAt, s.runsStale = nil, time.Time{}, true
+	}
+
+	var endedAfter time.Time
+	if everything || time.Now().After(s.surveyAt) {
+		var err error
+		if endedAfter, err = s.survey(ctx); err != nil {
+			return err
+		}
+		s.runsStale = true
+	}
+	if s.runsStale || runsEdited {
+		if err := s.loadRuns(ctx, endedAfter); err != nil {
+			return err
+		}
+	}
+	return s.loadPages(ctx)
+}
+
+// want puts pages at the head of those to load.
+func (s *scheduler) want(ids ...string) { s.wanted = slices.Insert(s.wanted, 0, ids...) }
+
+func (s *scheduler) line(id string) *line {
+	l := s.lines[id]
+	if l == nil {
+		l = &line{id: id, index: -1}
+		s.lines[id] = l
+	}
+	return l
+}
+
+// touch has a line planned in this step, behind the ticks that are due.
+func (s *scheduler) touch(l *line) {
+	if now := s.clock.now(); l.index < 0 || l.wakeAt.After(now) {
+		s.agenda.set(l, now)
+	}
+}
+
+// settle takes one of this process's results out of its line.
+func (s *scheduler) settle(saved *result) {
+	l := s.lines[saved.page]
+	if l == nil {
+		return
+	}
+	i := slices.IndexFunc(l.runs, func(run *openRun) bool { return run.id == saved.id })
+	switch {
+	case i < 0:
+	case saved.final && l.runs[i].claim == saved.claim:
+		l.ended(span{saved.id, l.runs[i].startedAt, saved.endedAt})
+		if l.runs = slices.Delete(l.runs, i, i+1); len(l.runs) > 0 {
+			s.touch(l)
+		}
+	default:
+		s.runsStale = true
+	}
+}
+
+// plan decides for the lines that have waited for a slot, and then for those
+// that are due.
+func (s *scheduler) plan() *round {
+	r := &round{now: s.clock.now(), resumedAt: s.maintenance.ChangedAt, slots: s.runner.freeSlots()}
+	var due []*line
+	// Each starved line takes at least one slot, or no longer needs any.
+	for len(s.starved) > 0 && len(due) < r.slots {
+		l := s.starved[0]
+		s.starved, l.starved = s.starved[1:], false
+		s.agenda.set(l, time.Time{})
+		due = append(due, l)
+	}
+	for len(due) < maxDecisions {
+		l := s.agenda.takeDue(r.now)
+		if l == nil {
+			break
+		}
+		due = append(due, l)
+	}
+	for _, l := range due {
+		if len(r.decisions) >= maxDecisions {
+			s.agenda.set(l, r.now)
+			continue
+		}
+		o := l.plan(r)
+		s.agenda.set(l, o.wakeAt)
+		if o.needsSlot && !l.starved {
+			s.starved, l.starved = append(s.starved, l), true
+		}
+		if o.needsNews {
+			s.recheckSoon()
+		}
+	}
+	return r
+}
+
+func (s *scheduler) recheckSoon() { s.recheckAt = earliest(s.recheckAt, time.Now().Add(recheck)) }
+
+// idle is how long there is nothing to do.
+func (s *scheduler) idle() time.Duration {
+	wait := time.Until(earliest(s.surveyAt, s.recheckAt))
+	switch {
+	case len(s.wanted) > 0:
+		return 0
+	case !s.term.Trusted():
+		return recheck
+	case s.maintenance.Paused:
+		return wait
+	case len(s.starved) > 0 && s.runner.freeSlots() > 0:
+		return 0
+	case len(s.agenda) > 0:
+		wait = min(wait, s.agenda[0].wakeAt.Sub(s.clock.now()))
+	}
+	if wait > 2*lastStretch {
+		wait -= lastStretch
+	}
+	return wait
+}
