@@ -1,0 +1,93 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+
+	"github.com/soloist/soloist/internal/paging"
+	"github.com/soloist/soloist/lock"
+)
+
+// Cluster is who leads, who is there, and what needs attention.
+type Cluster struct {
+	lock.Status
+	Paused bool `json:"paused" doc:"In maintenance, no run starts."`
+}
+
+// Handover says who should take the role.
+type Handover struct {
+	To string `json:"to,omitempty" doc:"A member id. Left out: the best other member."`
+}
+
+func (s *server) clusterRoutes() {
+	handle(s, route{id: "get-cluster", method: http.MethodGet, path: "/cluster", summary: "Show the singleton, the members and any warnings"},
+		func(ctx context.Context, _ *struct{}) (Cluster, error) { return s.status(ctx) })
+
+	handle(s, route{id: "list-terms", method: http.MethodGet, path: "/cluster/terms", summary: "List the terms, newest first"},
+		func(ctx context.Context, in *paging.Request) (paging.List[lock.TermRecord], error) {
+			return s.cluster.Terms(ctx, *in)
+		})
+
+	handle(s, route{id: "handover", method: http.MethodPost, path: "/cluster/handover", summary: "Move the role, and wait until it has moved"},
+		func(ctx context.Context, in *struct{ Body *Handover }) (Cluster, error) {
+			if err := s.cluster.Handover(ctx, cmp.Or(in.Body, &Handover{}).To); err != nil {
+				return Cluster{}, err
+			}
+			return s.status(ctx)
+		})
+
+	for verb, summary := range map[string]string{"pause": "Start no run until resumed", "resume": "End a pause"} {
+		handle(s, route{id: verb + "-cluster", method: http.MethodPost, path: "/cluster/" + verb, summary: summary},
+			func(ctx context.Context, _ *struct{}) (Cluster, error) {
+				if err := s.ledger.SetPaused(ctx, verb == "pause", actor(ctx)); err != nil {
+					return Cluster{}, err
+				}
+				return s.status(ctx)
+			})
+	}
+}
+
+func (s *server) status(ctx context.Context) (Cluster, error) {
+	status, err := s.cluster.Status(ctx)
+	if err != nil {
+		return Cluster{}, err
+	}
+	maintenance, warnings, err := s.ledger.Health(ctx)
+	if err != nil {
+		return Cluster{}, err
+	}
+	status.Warnings = append(status.Warnings, warnings...)
+	for _, more := range s.Warnings {
+		if warnings, err = more(ctx); err != nil {
+			return Cluster{}, err
+		}
+		status.Warnings = append(status.Warnings, warnings...)
+	}
+	return Cluster{Status: status, Paused: maintenance.Paused}, nil
+}
+
+// Cluster reads the status.
+func (c *Client) Cluster(ctx context.Context) (Cluster, error) {
+	return call[Cluster](ctx, c, request{path: "/cluster"})
+}
+
+// Terms lists the log of terms.
+func (c *Client) Terms(ctx context.Context, r paging.Request) (paging.List[lock.TermRecord], error) {
+	return call[paging.List[lock.TermRecord]](ctx, c, request{path: "/cluster/terms", query: queryOf(r)})
+}
+
+// Handover moves the role to a member or, given "", to any other.
+func (c *Client) Handover(ctx context.Context, to string) (Cluster, error) {
+	return call[Cluster](ctx, c, request{method: http.MethodPost, path: "/cluster/handover", body: Handover{to}})
+}
+
+// Pause keeps every run from starting.
+func (c *Client) Pause(ctx context.Context) (Cluster, error) {
+	return call[Cluster](ctx, c, request{method: http.MethodPost, path: "/cluster/pause"})
+}
+
+// Resume ends a pause.
+func (c *Client) Resume(ctx context.Context) (Cluster, error) {
+	return call[Cluster](ctx, c, request{method: http.MethodPost, path: "/cluster/resume"})
+}

@@ -1,0 +1,157 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/soloist/soloist/api"
+	"github.com/soloist/soloist/internal/fault"
+	"github.com/soloist/soloist/pages"
+)
+
+// maxFolderDepth also ends a loop of links.
+const maxFolderDepth = 20
+
+type pagesApplyCommand struct {
+	Paths  []string `arg:"" optional:"" name:"path" sep:"none" help:"Files, folders of .yaml, .yml and .json files, or - for standard input."`
+	DryRun bool     `help:"Change nothing; show what would change, and the next fire times."`
+	Set    string   `placeholder:"NAME" help:"A name for these pages together."`
+	Prune  bool     `help:"Delete the pages that this --set applied before and no longer has."`
+	clientFlags
+}
+
+func (c *pagesApplyCommand) Run(ctx context.Context) error {
+	if c.Prune && c.Set == "" {
+		return errors.New("--prune needs --set NAME: it deletes only pages that were applied under that name")
+	}
+	if len(c.Paths) == 0 {
+		if isTerminal(os.Stdin) {
+			return errors.New("name a file or a folder of pages, or pipe them in")
+		}
+		c.Paths = []string{"-"}
+	}
+	var files pageFiles
+	for _, path := range c.Paths {
+		files.read(path, 0)
+	}
+	if len(files.faults) == 0 && len(files.pages) == 0 {
+		return fmt.Errorf("there are no pages in %s", strings.Join(c.Paths, ", "))
+	}
+	if len(files.faults) > 0 {
+		return refusal(files.faults)
+	}
+	applied, err := c.client().Apply(ctx, files.pages, pages.ApplyOptions{Set: c.Set, Prune: c.Prune, DryRun: c.DryRun})
+	return show(c.outputFlags, applied, files.locate(err), func(t *table) {
+		counts := map[pages.Outcome]int{}
+		for _, change := range applied.Items {
+			counts[change.Outcome]++
+			var details []string
+			if len(change.Changes) > 0 {
+				details = append(details, describeChanges(change.Changes))
+			}
+			for i, tick := range change.Next {
+				details = append(details, []string{"next ", "then "}[min(i, 1)]+cell(tick))
+			}
+			t.row(change.Outcome, change.ID, strings.Join(details, ", "))
+		}
+		t.line("%d created, %d updated, %d unchanged, %d deleted.", counts[pages.Created], counts[pages.Updated], counts[pages.Unchanged], counts[pages.Deleted])
+		if c.DryRun {
+			t.line("This was a dry run: nothing was changed.")
+		}
+	})
+}
+
+func refusal(faults []error) error {
+	return errors.Join(append(faults[:min(len(faults), fault.MaxFields)], errors.New("nothing was changed"))...)
+}
+
+// pageFiles gathers pages, and remembers the file of each.
+type pageFiles struct {
+	pages  []pages.Definition
+	files  []string
+	first  map[string]string // the file of each id
+	faults []error
+}
+
+func (p *pageFiles) read(path string, depth int) {
+	if path == "-" {
+		p.parse("standard input", os.Stdin)
+		return
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		p.faults = append(p.faults, err)
+		return
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.IsDir() {
+		p.parse(path, file)
+		return
+	}
+	names, err := file.Readdirnames(0)
+	if err != nil || depth > maxFolderDepth {
+		p.faults = append(p.faults, cmp.Or(err, fmt.Errorf("%s: folders are nested more than %d deep", path, maxFolderDepth)))
+		return
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		entry := filepath.Join(path, name)
+		info, err := os.Stat(entry)
+		isPages := slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
+		// Hidden entries are editors' files, and Kubernetes' second copy of a mounted ConfigMap.
+		if !strings.HasPrefix(name, ".") && (isPages || err == nil && info.IsDir()) && len(p.faults) < fault.MaxFields {
+			p.read(entry, depth+1)
+		}
+	}
+}
+
+func (p *pageFiles) parse(name string, file io.Reader) {
+	content, err := io.ReadAll(io.LimitReader(file, pages.MaxFileBytes+1))
+	if err == nil && len(content) > pages.MaxFileBytes {
+		err = fmt.Errorf("is larger than %d MiB", pages.MaxFileBytes>>20)
+	}
+	var found []pages.Definition
+	if err == nil {
+		found, err = pages.Parse(content)
+	}
+	if err != nil {
+		for line := range strings.SplitSeq(err.Error(), "\n") {
+			p.faults = append(p.faults, fmt.Errorf("%s: %s", name, line))
+		}
+	}
+	if p.first == nil {
+		p.first = map[string]string{}
+	}
+	for _, d := range found {
+		if other, taken := p.first[d.ID]; taken && d.ID != "" {
+			p.faults = append(p.faults, fmt.Errorf("%s: %s: id: is a duplicate of one in %s", name, pages.Subject(d.ID), other))
+		}
+		p.pages, p.files, p.first[d.ID] = append(p.pages, d), append(p.files, name), name
+	}
+}
+
+// locate adds the file to each fault that the member found in a page.
+func (p *pageFiles) locate(err error) error {
+	problem, ok := errors.AsType[*api.Problem](err)
+	if !ok {
+		return err
+	}
+	var faults []error
+	for _, e := range problem.Errors {
+		var i int
+		if _, err := fmt.Sscanf(e.Location, "body[%d]", &i); err == nil && i >= 0 && i < len(p.files) {
+			faults = append(faults, fmt.Errorf("%s: %s", p.files[i], e.Message))
+		}
+	}
+	if len(faults) == 0 {
+		return err
+	}
+	return refusal(faults)
+}
