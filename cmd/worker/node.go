@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/soloist/soloist/api"
@@ -42,6 +43,8 @@ type node struct {
 	jobs     *jobs.Service
 	tasks    *tasks.Service
 	api      api.Config
+	// notify adds one mail for each --notify address, inside the caller's transaction.
+	notify func(ctx context.Context, tx pgx.Tx, subject, text string) error
 
 	// services run until the process is told to stop, and then finish their work.
 	// cutOff ends when it can wait for them no longer.
