@@ -48,8 +48,11 @@ func (t *Term) Tx(ctx context.Context, work func(pgx.Tx) error) error {
 // each other. What their callbacks read counts only if Batch returns nil.
 func (t *Term) Batch(ctx context.Context, queue func(*pgx.Batch)) error {
 	batch := &pgx.Batch{}
+	batch.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
 	batch.Queue("SELECT soloist.fence($1, $2::text::uuid)", t.Number, t.token)
 	queue(batch)
+	batch.Queue("COMMIT")
+	// After an error the pool drops the connection, and with it the transaction.
 	return fenced(t.pool.SendBatch(ctx, batch).Close())
 }
 

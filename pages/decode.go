@@ -147,7 +147,7 @@ func (d *decoder) entries(node *yaml.Node, path string, depth int) ([]entry, err
 		case key.Tag == "!!merge":
 			merged = append(merged, value)
 		case seen[key.Value]:
-			err = fault.Fieldf(strings.TrimPrefix(path+"."+key.Value, "."), "is given twice; pages in one file need --- between them")
+			err = cmp.Or(err, fault.Fieldf(strings.TrimPrefix(path+"."+key.Value, "."), "is given twice; pages in one file need --- between them"))
 		default:
 			seen[key.Value] = true
 			entries = append(entries, entry{key.Value, value})

@@ -60,6 +60,8 @@ func yamlFault(err error) error {
 	switch {
 	case strings.Contains(message, "alphabetic or numeric character"), strings.Contains(message, "unknown anchor"):
 		message += `; a value that begins with * needs quotes, as in cron: "*/5 * * * * ?"`
+	case strings.Contains(message, "expected ',' or"):
+		message += "; inside braces or brackets, quote a value that holds a ? or a comma"
 	case strings.Contains(message, "cannot start any token"):
 		message += "; indent with spaces, not tabs, and quote a value that begins with @ or %"
 	}
