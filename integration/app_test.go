@@ -109,6 +109,9 @@ func (a *app) serve(t testing.TB) *appServer {
 func (s *appServer) url() string { return "http://" + s.address }
 func (s *appServer) stop()       { _ = s.server.Close() }
 
+// drain stops the app between two requests.
+func (s *appServer) drain(t testing.TB) { pgtest.Must(t, s.server.Shutdown(t.Context())) }
+
 const (
 	everySecond = "* * * * * ?"
 	never       = "0 0 0 1 1 ? 2199"

@@ -223,7 +223,7 @@ func runCommand(t testing.TB, cmd *exec.Cmd, stdin string) outcome {
 // cli runs a command against this member.
 func (m *member) cli(stdin string, arguments ...string) outcome {
 	m.cluster.t.Helper()
-	return runCommand(m.cluster.t, workerCommand(append(arguments, "--url", m.URL, "--token", token)...), stdin)
+	return runCommand(m.cluster.t, workerCommand(append(arguments, "--url", m.URL, "--token", m.Token)...), stdin)
 }
 
 // must takes a call's two results, as in must(m.Run(ctx, id))(t).

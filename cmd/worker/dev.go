@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -29,7 +30,7 @@ import (
 const demoMembers = 3
 
 type devCommand struct {
-	DevPort int `default:"7480" help:"The first member's port; the others follow. A port that is taken is replaced by a free one."`
+	DevPort int `default:"7480" help:"The first member's port; the others follow. 0, or a port that is taken, is replaced by a free one."`
 }
 
 // demo is a whole cluster on this machine, gone without trace when it ends.
@@ -74,7 +75,7 @@ func (c *devCommand) Run(ctx context.Context) (err error) {
 
 func (d *demo) start(ctx context.Context, server *privatepg.Server, port int) error {
 	for i := range demoMembers {
-		member, err := d.newMember(fmt.Sprint("member-", i+1), port+i)
+		member, err := d.newMember(fmt.Sprint("member-", i+1), port+i*min(port, 1))
 		if err != nil {
 			return err
 		}
@@ -95,7 +96,8 @@ func (d *demo) start(ctx context.Context, server *privatepg.Server, port int) er
 	client := &api.Client{URL: "http://" + d.members[0].address, Token: d.token, Actor: "worker dev"}
 	err = await(ctx, "the members' start", func() (bool, error) {
 		cluster, err := client.Cluster(ctx)
-		return len(cluster.Members) == demoMembers && cluster.Singleton != nil, err
+		unready := slices.ContainsFunc(cluster.Members, func(m lock.MemberStatus) bool { return m.Role == lock.Unready })
+		return len(cluster.Members) == demoMembers && cluster.Singleton != nil && !unready, err
 	})
 	for _, seed := range d.seeds {
 		if err == nil {
