@@ -23,6 +23,12 @@ const parallelTests = 8
 var workerBinary string
 
 func TestMain(m *testing.M) {
+	if settings := os.Getenv(peerVariable); settings != "" {
+		if err := servePeer(settings); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+		}
+		return
+	}
 	flag.Parse()
 	if parallel := flag.Lookup("test.parallel").Value; parallel.String() == strconv.Itoa(runtime.GOMAXPROCS(0)) {
 		_ = parallel.Set(strconv.Itoa(parallelTests))
@@ -38,7 +44,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, "cannot build the worker:", err)
 		os.Exit(1)
 	}
-	pgtest.Main(m, func() { _ = os.RemoveAll(dir) })
+	pgtest.Main(m, printReport, func() { _ = os.RemoveAll(dir) })
 }
 
 // touchSources keeps go test from reusing a result after the worker has

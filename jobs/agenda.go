@@ -21,12 +21,12 @@ func (a *agenda) set(l *line, when time.Time) {
 	}
 }
 
-// takeDue returns nil when no line is due.
-func (a *agenda) takeDue(now time.Time) *line {
-	if len(*a) == 0 || (*a)[0].wakeAt.After(now) {
+// first returns the earliest line, or nil if none is due by then.
+func (a *agenda) first(by time.Time) *line {
+	if len(*a) == 0 || (*a)[0].wakeAt.After(by) {
 		return nil
 	}
-	return heap.Pop(a).(*line)
+	return (*a)[0]
 }
 
 func (a *agenda) Len() int           { return len(*a) }

@@ -3,10 +3,12 @@ package jobs
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/soloist/soloist/internal/postgres"
 )
@@ -56,75 +58,104 @@ const claimRound = `
 	SELECT (SELECT at FROM moment), ARRAY(SELECT n FROM held),
 	       ARRAY(SELECT CASE WHEN id IN (SELECT id FROM inserted UNION ALL SELECT id FROM updated) THEN id ELSE 0 END FROM given)`
 
+// A large round is written by several of the server's processes at once.
+const maxParts, minPartLines = 4, 200
+
+// part is a stretch of a round's lines with their decisions, and what came of writing it.
+type part struct {
+	lines     []*line
+	decisions []decision
+
+	at        time.Time // zero if the whole part was refused
+	held, ids []int64
+}
+
+func (r *round) split() (parts []*part) {
+	size, rest := max(minPartLines, (len(r.lines)+maxParts-1)/maxParts), r.decisions
+	for lines := range slices.Chunk(r.lines, size) {
+		n := 0
+		for _, l := range lines {
+			for n < len(rest) && rest[n].line == l {
+				n++
+			}
+		}
+		parts, rest = append(parts, &part{lines: lines, decisions: rest[:n]}), rest[n:]
+	}
+	return parts
+}
+
 // claim commits a round and starts its actions.
 func (s *scheduler) claim(ctx context.Context, r *round) error {
-	if len(r.lines) == 0 {
-		return nil
-	}
 	s.runner.claiming.Lock()
 	defer s.runner.claiming.Unlock()
-	var (
-		at        time.Time
-		held, ids []int64
-	)
-	err := s.term.Batch(ctx, func(batch *pgx.Batch) {
-		batch.Queue(postgres.IndexPlan)
-		batch.Queue(claimRound, s.claimArguments(r)...).QueryRow(func(row pgx.Row) error {
-			return row.Scan(nullable(&at), &held, &ids)
-		})
-	})
-	if err != nil {
+	var writes errgroup.Group
+	parts := r.split()
+	for _, p := range parts {
+		writes.Go(func() error { return s.write(ctx, r, p) })
+	}
+	if err := writes.Wait(); err != nil {
 		s.runner.doubt() // it may have committed
 		return err
 	}
-
-	current := make([]bool, len(r.lines))
-	for _, n := range held {
-		current[n-1] = true
-	}
-	for i, d := range r.decisions {
-		if ids[i] == 0 {
-			s.runsStale = true
-			continue
+	for _, p := range parts {
+		s.runsStale = s.runsStale || slices.Contains(p.ids, 0)
+		if p.at.IsZero() {
+			s.surveyAt = time.Now() // maintenance has changed, or the database's clock
 		}
-		run := d.run
-		if run.id = ids[i]; d.state == Running {
-			run.claim++
-			run.startedAt = cmp.Or(run.startedAt, at)
-			run.execution = s.runner.start(s.term, d.line.page, run)
+		for _, n := range p.held {
+			p.lines[n-1] = nil
 		}
-	}
-	for i, l := range r.lines {
-		if !current[i] {
-			l.page = nil
-			s.refused = append(s.refused, l.id)
-			s.recheckSoon()
+		for _, l := range p.lines {
+			if l != nil {
+				l.page = nil
+				s.refused = append(s.refused, l.id)
+				s.recheckSoon()
+			}
 		}
-	}
-	if at.IsZero() {
-		s.surveyAt = time.Now() // maintenance has changed, or the database's clock
 	}
 	return nil
 }
 
-// claimArguments lays a round out in columns.
-func (s *scheduler) claimArguments(r *round) []any {
-	var (
-		pageIDs    = make([]string, len(r.lines))
-		revisions  = make([]int64, len(r.lines))
-		watermarks = make([]pgtype.Timestamptz, len(r.lines))
+// write touches no memory but that of its own part.
+func (s *scheduler) write(ctx context.Context, r *round, p *part) error {
+	err := s.term.Batch(ctx, func(batch *pgx.Batch) {
+		batch.Queue(postgres.IndexPlan)
+		batch.Queue(claimRound, s.claimArguments(r, p)...).QueryRow(func(row pgx.Row) error {
+			return row.Scan(nullable(&p.at), &p.held, &p.ids)
+		})
+	})
+	if err != nil {
+		return err
+	}
+	for i, d := range p.decisions {
+		run := d.run
+		if run.id = cmp.Or(p.ids[i], run.id); p.ids[i] != 0 && d.state == Running {
+			run.claim++
+			run.startedAt = cmp.Or(run.startedAt, p.at)
+			run.execution = s.runner.start(s.term, d.line.page, run)
+		}
+	}
+	return nil
+}
 
-		n                           = len(r.decisions)
+// claimArguments lays a part out in columns.
+func (s *scheduler) claimArguments(r *round, p *part) []any {
+	var (
+		pageIDs    = make([]string, len(p.lines))
+		revisions  = make([]int64, len(p.lines))
+		watermarks = make([]pgtype.Timestamptz, len(p.lines))
+
+		n                           = len(p.decisions)
 		line, known, behind         = make([]int64, n), make([]int64, n), make([]int64, n)
 		page, cause, state, reason  = make([]string, n), make([]string, n), make([]string, n), make([]string, n)
 		scheduledAt, claim, untilAt = make([]time.Time, n), make([]int32, n), make([]pgtype.Timestamptz, n)
 	)
-	for i, l := range r.lines {
+	for i, l := range p.lines {
 		pageIDs[i], revisions[i], watermarks[i] = l.id, l.page.Revision, orNull(l.watermark)
 	}
 	at := 0 // decisions are in the order of their lines
-	for i, d := range r.decisions {
-		for r.lines[at] != d.line {
+	for i, d := range p.decisions {
+		for p.lines[at] != d.line {
 			at++
 		}
 		line[i], page[i], known[i], claim[i], scheduledAt[i] = int64(at+1), d.line.id, d.run.id, d.run.claim, d.run.scheduledAt

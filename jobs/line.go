@@ -31,9 +31,10 @@ type line struct {
 	runs      []*openRun  // oldest first
 	last      span        // of the run that ended last
 
-	wakeAt  time.Time
-	index   int  // in the agenda, or -1
-	starved bool // it is in line for a slot
+	plannedAt time.Time
+	wakeAt    time.Time
+	index     int  // in the agenda, or -1
+	starved   bool // it is in line for a slot
 }
 
 // openRun is a run that is queued or running.

@@ -19,6 +19,8 @@ const (
 	// refusedPause is the wait after the app refused a connection.
 	refusedPause = 250 * time.Millisecond
 
+	// giveWay is how long a result may wait while a burst of ticks is being started.
+	giveWay      = 200 * time.Millisecond
 	maxSaveRows  = 5000
 	maxSaveBytes = 8 << 20
 )
@@ -118,6 +120,12 @@ func (r *runner) finish(outcome *result) {
 // save writes the results that have gathered while the last write was under way.
 func (r *runner) save(ctx context.Context) (time.Duration, error) {
 	r.mu.Lock()
+	if r.inBurst.Load() && len(r.unsaved) > 0 {
+		if left := giveWay - r.clock.now().Sub(r.unsaved[0].endedAt); left > 0 {
+			r.mu.Unlock()
+			return min(left, giveWay), nil
+		}
+	}
 	n, size, term := 0, 0, r.term
 	for ; n < len(r.unsaved) && n < maxSaveRows && size < maxSaveBytes; n++ {
 		size += len(r.unsaved[n].output)

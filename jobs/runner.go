@@ -54,6 +54,7 @@ type runner struct {
 	// active, so that reconcile never takes one of them for an orphan.
 	claiming sync.Mutex
 	busy     atomic.Int64
+	inBurst  atomic.Bool // the scheduler has more ticks to start right now
 	inDoubt  atomic.Bool // a claim has failed, and may have committed all the same
 
 	mu      sync.Mutex

@@ -56,7 +56,11 @@ func (s *scheduler) step(ctx context.Context) (time.Duration, error) {
 
 	err := s.refresh(ctx)
 	if err == nil && !s.maintenance.Paused && s.term.Trusted() {
+		s.runner.inBurst.Store(true)
 		err = s.claim(ctx, s.plan())
+	}
+	if more := err == nil && s.agenda.first(s.clock.now()) != nil; s.runner.inBurst.Swap(more) && !more {
+		s.runner.unsavedResults.Send()
 	}
 	if err != nil {
 		s.forget()
@@ -139,26 +143,20 @@ func (s *scheduler) settle(saved *result) {
 // that are due.
 func (s *scheduler) plan() *round {
 	r := &round{now: s.clock.now(), resumedAt: s.maintenance.ChangedAt, slots: s.runner.freeSlots()}
-	var due []*line
-	// Each starved line takes at least one slot, or no longer needs any.
-	for len(s.starved) > 0 && len(due) < r.slots {
-		l := s.starved[0]
-		s.starved, l.starved = s.starved[1:], false
-		s.agenda.set(l, time.Time{})
-		due = append(due, l)
-	}
-	for len(due) < maxDecisions {
-		l := s.agenda.takeDue(r.now)
-		if l == nil {
+	for len(r.decisions) < maxDecisions {
+		var l *line
+		if r.slots > 0 && len(s.starved) > 0 {
+			l, s.starved = s.starved[0], s.starved[1:]
+			l.starved = false
+		} else if l = s.agenda.first(r.now.Add(-slotWait(r.slots))); l == nil {
 			break
 		}
-		due = append(due, l)
-	}
-	for _, l := range due {
-		if len(r.decisions) >= maxDecisions {
-			s.agenda.set(l, r.now)
+		// A line is in a round once. Its next tick can be due already if its queue was full.
+		if l.plannedAt.Equal(r.now) {
+			s.agenda.set(l, r.now.Add(time.Microsecond))
 			continue
 		}
+		l.plannedAt = r.now
 		o := l.plan(r)
 		s.agenda.set(l, o.wakeAt)
 		if o.needsSlot && !l.starved {
@@ -171,11 +169,20 @@ func (s *scheduler) plan() *round {
 	return r
 }
 
+// slotWait is how long a tick waits for a slot before it is written as queued.
+// Most get one sooner, and are then written once, as running.
+func slotWait(free int) time.Duration {
+	if free > 0 {
+		return 0
+	}
+	return 250 * time.Millisecond
+}
+
 func (s *scheduler) recheckSoon() { s.recheckAt = earliest(s.recheckAt, time.Now().Add(recheck)) }
 
 // idle is how long there is nothing to do.
 func (s *scheduler) idle() time.Duration {
-	wait := time.Until(earliest(s.surveyAt, s.recheckAt))
+	wait, free := time.Until(earliest(s.surveyAt, s.recheckAt)), s.runner.freeSlots()
 	switch {
 	case len(s.wanted) > 0:
 		return 0
@@ -183,10 +190,10 @@ func (s *scheduler) idle() time.Duration {
 		return recheck
 	case s.maintenance.Paused:
 		return wait
-	case len(s.starved) > 0 && s.runner.freeSlots() > 0:
+	case len(s.starved) > 0 && free > 0:
 		return 0
 	case len(s.agenda) > 0:
-		wait = min(wait, s.agenda[0].wakeAt.Sub(s.clock.now()))
+		wait = min(wait, s.agenda[0].wakeAt.Sub(s.clock.now())+slotWait(free))
 	}
 	if wait > 2*lastStretch {
 		wait -= lastStretch

@@ -1,0 +1,75 @@
+package integration
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/soloist/soloist/internal/pgtest"
+)
+
+// fill makes nightly pages with a history in which one run in a thousand failed.
+func (c *cluster) fill(pageCount, runCount int) {
+	pgtest.Exec(c.t, c.db, `
+		INSERT INTO soloist.pages (id, name, cron, action, status)
+		SELECT 'Space.Page' || n, 'Report number ' || n, '0 0 0 1 1 ? 2199', '{"http": {"url": "/"}}', CASE WHEN n = 999 THEN 'paused' ELSE 'normal' END
+		FROM generate_series(1, $1) n`, pageCount)
+	// Half of the history is one page's.
+	pgtest.Exec(c.t, c.db, `
+		INSERT INTO soloist.runs (page, scheduled_at, started_at, finished_at, state, cause, attempt, claim, member, term, output)
+		SELECT 'Space.Page' || CASE WHEN n % 2 = 0 THEN 1 ELSE 1 + n / 2 % $1 END, at, at, at + interval '20ms',
+		       (CASE WHEN n % 1000 = 500 THEN 'failed' ELSE 'succeeded' END)::soloist.run_state, 'tick', 1, 1, 'a', 1, 'done'
+		FROM generate_series(1, $2) n, LATERAL (SELECT now() - ($2 - n + 60) * interval '1s' AS at) t`, pageCount, runCount)
+}
+
+// scaleRequests are timed on a small and on a large database.
+var scaleRequests = []string{
+	"GET /cluster", "GET /cluster/terms", "GET /tasks",
+	"GET /pages", "GET /pages?status=paused", "GET /pages?q=number+777", "GET /pages?q=absent", "GET /pages/Space.Page1", "GET /pages/Space.Page1/revisions",
+	"GET /runs", "GET /runs?state=failed&limit=1", "GET /runs?state=lost", "GET /runs?state=running", "GET /runs?page=Space.Page1",
+	"GET /runs?page=Space.Page1&state=lost", "GET /runs?page=Space.Page7&limit=1", "GET /runs/500",
+	"POST /pages/Space.Page2/trigger", "POST /pages/Space.Page3/pause",
+}
+
+func BenchmarkScale(b *testing.B) {
+	server := pgtest.Own(b)
+	for _, size := range []struct {
+		subject     string
+		pages, runs int
+	}{{ours, 100_000, 1_000_000}, {"with 1,000 pages and runs", 1000, 1000}} {
+		b.Run(fmt.Sprint(size.pages), func(b *testing.B) {
+			c := newClusterOn(b, server.Database(b))
+			c.fill(size.pages, size.runs)
+			a := c.start("a")
+			pgtest.Await(b, "the pages to be scheduled", func() bool {
+				return pgtest.Value[bool](b, c.db, "SELECT NOT EXISTS (SELECT FROM soloist.schedules WHERE next_at < now())")
+			})
+			pgtest.Exec(b, c.db, "VACUUM ANALYZE")
+			for _, request := range scaleRequests {
+				method, path, _ := strings.Cut(request, " ")
+				recordTimes(b, "At scale: "+request, size.subject, sample(15, func() time.Duration {
+					began := time.Now()
+					if status, body := a.http(method, "/api/v1"+path, token, ""); status >= http.StatusMultipleChoices {
+						b.Fatalf("%s answers %d: %s", request, status, body)
+					}
+					return time.Since(began)
+				})...)
+			}
+			for _, command := range []string{"status", "runs list", "pages show Space.Page1", "pages trigger Space.Page4 --wait", "pages list", "pages export"} {
+				recordTimes(b, "At scale: worker "+command, size.subject, sample(3, func() time.Duration {
+					began := time.Now()
+					a.succeed("", strings.Fields(command)...)
+					return time.Since(began)
+				})...)
+			}
+			exported := a.succeed("", "pages", "export")
+			for _, apply := range [][2]string{{"unchanged", exported}, {"all changed", strings.ReplaceAll(exported, "retries: 0", "retries: 1")}} {
+				began := time.Now()
+				a.succeed(apply[1], "pages", "apply")
+				recordTimes(b, "At scale: worker pages apply, "+apply[0], size.subject, time.Since(began))
+			}
+		})
+	}
+}
