@@ -19,6 +19,7 @@ type Action struct {
 	HTTP    *HTTPAction    `json:"http,omitempty"`
 	Command *CommandAction `json:"command,omitempty"`
 	SQL     string         `json:"sql,omitempty" doc:"One or more statements."`
+	XWiki   *XWikiAction   `json:"xwiki,omitempty"`
 }
 
 // HTTPAction sends one request. A 2xx reply is a success.
@@ -35,6 +36,11 @@ type CommandAction struct {
 	Env  Values   `json:"env,omitempty"`
 }
 
+// XWikiAction runs a job page inside the XWiki beside the singleton.
+type XWikiAction struct {
+	Page string `json:"page" doc:"The job page's reference." example:"xwiki:Scheduler.Cleanup"`
+}
+
 // Values are headers or environment variables. ${name} in a value is a secret.
 type Values map[string]string
 
@@ -44,15 +50,24 @@ func (v Values) Names() []string { return slices.Sorted(maps.Keys(v)) }
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 func (a *Action) normalize() error {
-	switch sql := strings.TrimSpace(a.SQL) != ""; {
-	case a.HTTP != nil && a.Command == nil && a.SQL == "":
+	switch {
+	case a.HTTP != nil && *a == Action{HTTP: a.HTTP}:
 		return a.HTTP.normalize()
-	case a.Command != nil && a.HTTP == nil && a.SQL == "":
+	case a.Command != nil && *a == Action{Command: a.Command}:
 		return a.Command.normalize()
-	case sql && a.HTTP == nil && a.Command == nil:
+	case strings.TrimSpace(a.SQL) != "" && *a == Action{SQL: a.SQL}:
 		return checkText("action.sql", a.SQL, MaxActionBytes)
+	case a.XWiki != nil && *a == Action{XWiki: a.XWiki}:
+		return a.XWiki.normalize()
 	}
-	return fault.Fieldf("action", "needs exactly one of http, command and sql")
+	return fault.Fieldf("action", "needs exactly one of http, command, sql and xwiki")
+}
+
+func (x *XWikiAction) normalize() error {
+	if wiki, name, _ := strings.Cut(x.Page, ":"); wiki == "" || !strings.Contains(name, ".") {
+		return fault.Fieldf("action.xwiki.page", "%.80q is not a reference such as xwiki:Scheduler.Cleanup", x.Page)
+	}
+	return checkText("action.xwiki.page", x.Page, MaxActionBytes)
 }
 
 func (h *HTTPAction) normalize() error {

@@ -104,6 +104,13 @@ func Subject(id string) string {
 func (d *Definition) normalize() (*cron.Schedule, error) {
 	d.Name = strings.TrimSpace(d.Name)
 	d.Cron = strings.Join(strings.Fields(d.Cron), " ")
+	if d.Action.XWiki != nil {
+		// XWiki reads cron in its JVM's zone, and cannot stop a job that a timeout gave up on.
+		if strings.TrimSpace(d.TimeZone) == "" {
+			return nil, fault.Fieldf("time_zone", "is required with an xwiki action; give the zone of XWiki's JVM")
+		}
+		d.Timeout = cmp.Or(d.Timeout, NoTimeout)
+	}
 	d.TimeZone = cmp.Or(strings.TrimSpace(d.TimeZone), "UTC")
 	err := cmp.Or(
 		checkID(d.ID),

@@ -105,6 +105,7 @@ func (p *Performer) Allow(a pages.Action) error {
 			return err
 		}
 		return p.allowSecrets("action.command.env", a.Command.Env)
+	case a.XWiki != nil: // it can be imported before any member has credentials
 	case p.sql == nil:
 		return fault.Fieldf("action.sql", "this member runs no SQL; start it with --sql-url")
 	}
@@ -122,6 +123,8 @@ func (p *Performer) Do(ctx context.Context, a pages.Action, run Run) (output str
 		err = p.call(ctx, a.HTTP, run, &out)
 	case a.Command != nil:
 		err = p.execute(ctx, a.Command, run, &out)
+	case a.XWiki != nil:
+		err = errors.New("this member has no credentials for XWiki's bridge; start it with --xwiki-user and --xwiki-password")
 	default:
 		err = p.query(ctx, a.SQL, run, &out)
 	}
