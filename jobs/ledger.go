@@ -81,6 +81,9 @@ func (l Ledger) Trigger(ctx context.Context, page pages.Page, by, key string) (R
 	if page.Error != "" {
 		return Run{}, fault.New(fault.Conflict, "%s is invalid: %s", pages.Subject(page.ID), page.Error)
 	}
+	if page.Hold != "" {
+		return Run{}, fault.New(fault.Conflict, "%s is held: %s", pages.Subject(page.ID), page.Hold)
+	}
 	key = cmp.Or(key, rand.Text())
 	run, err := postgres.One[Run](ctx, l.Pool, pgx.ErrNoRows, `
 		WITH queued AS (

@@ -15,6 +15,8 @@ CREATE TABLE soloist.pages (
     timeout    interval NOT NULL DEFAULT '1h' CHECK (timeout BETWEEN '0' AND '366 days'), -- 0 is none
     retries    integer NOT NULL DEFAULT 0 CHECK (retries BETWEEN 0 AND 100),
     set_name   text NOT NULL DEFAULT '', -- the named set that applied it last
+    owner      text NOT NULL DEFAULT '', -- who mirrors it here, if anyone
+    hold       text NOT NULL DEFAULT '', -- why it does not run, whatever its status
     -- Set by the trigger, whatever a statement says.
     revision   bigint NOT NULL DEFAULT 0,
     updated_at timestamptz NOT NULL DEFAULT now(),

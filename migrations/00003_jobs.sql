@@ -90,7 +90,7 @@ DECLARE
 BEGIN
     IF TG_OP = 'INSERT' THEN
         INSERT INTO soloist.schedules (page, revision, next_at)
-        VALUES (NEW.id, NEW.revision, CASE WHEN NEW.status = 'normal' THEN clock_timestamp() END);
+        VALUES (NEW.id, NEW.revision, CASE WHEN NEW.status = 'normal' AND NEW.hold = '' THEN clock_timestamp() END);
         RETURN NULL;
     ELSIF TG_OP = 'DELETE' THEN
         DELETE FROM soloist.schedules WHERE page = OLD.id RETURNING next_at INTO watermark;
@@ -98,24 +98,25 @@ BEGIN
         RETURN NULL;
     ELSE
         UPDATE soloist.schedules SET revision = NEW.revision, invalid = false WHERE page = OLD.id RETURNING next_at INTO watermark;
-        IF (NEW.status, NEW.cron, NEW.time_zone) = (OLD.status, OLD.cron, OLD.time_zone) THEN
+        IF (NEW.status, NEW.cron, NEW.time_zone, NEW.hold = '') = (OLD.status, OLD.cron, OLD.time_zone, OLD.hold = '') THEN
             RETURN NULL;
         END IF;
     END IF;
 
     -- The schedule starts afresh, so nothing is replayed.
     moment := clock_timestamp();
-    UPDATE soloist.schedules SET next_at = CASE WHEN NEW.status = 'normal' THEN moment END WHERE page = OLD.id;
+    UPDATE soloist.schedules SET next_at = CASE WHEN NEW.status = 'normal' AND NEW.hold = '' THEN moment END WHERE page = OLD.id;
     IF watermark < moment THEN
         INSERT INTO soloist.lapses (page, cron, time_zone, since, until) VALUES (OLD.id, OLD.cron, OLD.time_zone, watermark, moment);
     END IF;
 
-    IF TG_OP = 'DELETE' OR NEW.status NOT IN ('normal', OLD.status) THEN
+    IF TG_OP = 'DELETE' OR NEW.status NOT IN ('normal', OLD.status) OR NEW.hold <> '' THEN
         UPDATE soloist.runs
         SET state = 'canceled', finished_at = moment, canceled_by = soloist.actor(),
-            reason = 'the page was ' || CASE NEW.status WHEN 'paused' THEN 'paused' WHEN 'none' THEN 'unscheduled' ELSE 'deleted' END
+            reason = 'the page was ' || CASE WHEN NEW.hold <> '' THEN 'held' WHEN NEW.status = 'paused' THEN 'paused'
+                                             WHEN NEW.status = 'none' THEN 'unscheduled' ELSE 'deleted' END
                      || ' by ' || soloist.actor()
-        WHERE page = OLD.id AND state = 'queued' AND (TG_OP = 'DELETE' OR cause <> 'trigger' OR attempt > 0);
+        WHERE page = OLD.id AND state = 'queued' AND (TG_OP = 'DELETE' OR NEW.hold <> '' OR cause <> 'trigger' OR attempt > 0);
         IF FOUND THEN
             PERFORM pg_notify('soloist_runs', '');
         END IF;

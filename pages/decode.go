@@ -14,7 +14,7 @@ import (
 
 // shown are the fields that a reply adds to a definition. They are passed over,
 // so that what was read can be edited and sent back.
-var shown = []string{"set", "revision", "updated_at", "updated_by", "error", "next_fire_at", "previous_fire_at", "last_run"}
+var shown = []string{"set", "owner", "hold", "revision", "updated_at", "updated_by", "error", "next_fire_at", "previous_fire_at", "last_run"}
 
 const (
 	maxMergeDepth = 10

@@ -21,6 +21,7 @@ const (
 	applyBatch       = 2000
 	previewTicks     = 3
 	lockNotAvailable = "55P03"
+	lockEdits        = "SELECT pg_advisory_xact_lock(1399811183, 4); SET LOCAL lock_timeout = '5s'"
 )
 
 // Outcome is what an edit did to a page.
@@ -128,6 +129,9 @@ func (s Store) Put(ctx context.Context, edit Edit, d Definition) (page Page, out
 
 // SetStatus schedules, pauses or unschedules a page.
 func (s Store) SetStatus(ctx context.Context, edit Edit, id string, status Status) (page Page, err error) {
+	if edit, err = s.tellOwner(ctx, edit, id, status); err != nil {
+		return Page{}, err
+	}
 	err = s.edit(ctx, edit.By, func(tx pgx.Tx) error {
 		if err := edit.match(ctx, tx, id); err != nil {
 			return err
@@ -144,7 +148,7 @@ func (s Store) SetStatus(ctx context.Context, edit Edit, id string, status Statu
 // Delete removes a page. Its runs and revisions stay until they are pruned.
 func (s Store) Delete(ctx context.Context, edit Edit, id string) error {
 	return s.edit(ctx, edit.By, func(tx pgx.Tx) error {
-		if err := edit.match(ctx, tx, id); err != nil {
+		if err := cmp.Or(edit.match(ctx, tx, id), s.allowDelete(ctx, tx, id)); err != nil {
 			return err
 		}
 		_, err := tx.Exec(ctx, "DELETE FROM soloist.pages WHERE id = $1", id)
@@ -156,7 +160,7 @@ func (s Store) Delete(ctx context.Context, edit Edit, id string) error {
 // creating a page, and keeps two large ones from deadlocking.
 func (s Store) edit(ctx context.Context, by string, work func(pgx.Tx) error) error {
 	err := pgx.BeginTxFunc(ctx, s.Pool, pgx.TxOptions{
-		BeginQuery: "BEGIN; SELECT pg_advisory_xact_lock(1399811183, 4); SET LOCAL lock_timeout = '5s'",
+		BeginQuery: "BEGIN; " + lockEdits,
 	}, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, "SELECT set_config('soloist.actor', $1, true)", by); err != nil {
 			return err
@@ -170,8 +174,8 @@ func (s Store) edit(ctx context.Context, by string, work func(pgx.Tx) error) err
 }
 
 // match locks the page and checks the edit's condition.
-func (e Edit) match(ctx context.Context, tx pgx.Tx, id string) error {
-	page, err := get(ctx, tx, id, "FOR UPDATE")
+func (e Edit) match(ctx context.Context, db postgres.DB, id string) error {
+	page, err := get(ctx, db, id, "FOR UPDATE")
 	if e.IfMatch != "" && errors.Is(err, fault.NotFound) {
 		return fault.New(fault.Stale, "%s does not exist", Subject(id))
 	}
@@ -239,6 +243,9 @@ func apply(ctx context.Context, tx pgx.Tx, definitions []Definition, options App
 		old, exists := stored[d.ID]
 		d.Status = cmp.Or(d.Status, old.Status, Normal)
 		set := cmp.Or(options.Set, old.Set)
+		if err := old.protect(d); err != nil {
+			return nil, err
+		}
 		if exists {
 			change.Outcome, change.Changes = Updated, diff(old.Definition, *d)
 			if set != old.Set {
@@ -270,7 +277,7 @@ func apply(ctx context.Context, tx pgx.Tx, definitions []Definition, options App
 func prune(ctx context.Context, tx pgx.Tx, keep []Definition, options ApplyOptions) ([]Change, error) {
 	return postgres.All[Change](ctx, tx, `
 		WITH dropped AS (
-		    SELECT id FROM soloist.pages WHERE set_name = $1 EXCEPT SELECT unnest($2::text[])
+		    SELECT id FROM soloist.pages WHERE set_name = $1 AND owner = '' EXCEPT SELECT unnest($2::text[])
 		), deleted AS (
 		    DELETE FROM soloist.pages WHERE NOT $3 AND id IN (SELECT id FROM dropped)
 		)

@@ -82,12 +82,14 @@ type Definition struct {
 type Page struct {
 	Definition
 	Set       string    `json:"set,omitempty" doc:"The named set that applied it last."`
+	Owner     string    `json:"owner,omitempty" doc:"Where the page is mirrored from. Its name, cron, status and action are decided there."`
+	Hold      string    `json:"hold,omitempty" doc:"Why its owner keeps it from running, whatever its status."`
 	Revision  int64     `json:"revision"`
 	UpdatedAt time.Time `json:"updated_at"`
 	UpdatedBy string    `json:"updated_by"`
-	Error     string    `json:"error,omitempty" doc:"Why this page cannot run. Only an edit by SQL can cause one."`
+	Error     string    `json:"error,omitempty" doc:"Why this page cannot run. Only an edit by SQL or in its owner can cause one."`
 
-	// Schedule is nil when Error is set.
+	// Schedule is nil when Error or Hold is set.
 	Schedule *cron.Schedule `json:"-"`
 }
 

@@ -22,11 +22,13 @@ type Store struct {
 	Pool *pgxpool.Pool
 	// Allow refuses an action that this member would not run. It may be nil.
 	Allow func(Action) error
+	// Owners save a new status where a mirrored page lives, by the page's Owner.
+	Owners map[string]func(context.Context, Page, Status) error
 }
 
 // Columns is the select list that Row.Fields receives, for a table named p.
 const Columns = `p.id, p.name, p.cron, p.time_zone, p.status, p.action, p.overlap, p.missed, p.timeout, p.retries,
-	p.set_name, p.revision, p.updated_at, p.updated_by`
+	p.set_name, p.owner, p.hold, p.revision, p.updated_at, p.updated_by`
 
 // Row receives a page from a query that may read other things beside it.
 type Row struct {
@@ -39,7 +41,7 @@ type Row struct {
 func (r *Row) Fields() []any {
 	p := &r.page
 	return []any{&p.ID, &p.Name, &p.Cron, &p.TimeZone, &p.Status, &r.action, &p.Overlap, &p.Missed, &r.timeout, &p.Retries,
-		&p.Set, &p.Revision, &p.UpdatedAt, &p.UpdatedBy}
+		&p.Set, &p.Owner, &p.Hold, &p.Revision, &p.UpdatedAt, &p.UpdatedBy}
 }
 
 // Page checks what was scanned, as strictly as an edit through the Store.
@@ -52,7 +54,7 @@ func (r *Row) Page() Page {
 	schedule, err := page.normalize()
 	if err = cmp.Or(malformed, err); err != nil {
 		page.Error = err.Error()
-	} else {
+	} else if page.Hold == "" {
 		page.Schedule = schedule
 	}
 	return page
@@ -144,7 +146,7 @@ func (s Store) Revisions(ctx context.Context, id string, request paging.Request)
 
 // blankRow stands in for the content that a deletion lacks.
 const blankRow = `{"id": "", "name": "", "cron": "", "time_zone": "", "status": "", "action": {}, "overlap": "", "missed": "",
-	"timeout": "0", "retries": 0, "set_name": "", "revision": 0, "updated_at": "epoch", "updated_by": ""}`
+	"timeout": "0", "retries": 0, "set_name": "", "owner": "", "hold": "", "revision": 0, "updated_at": "epoch", "updated_by": ""}`
 
 func scanRevision(scanner pgx.CollectableRow) (Revision, error) {
 	var (

@@ -64,6 +64,8 @@ func pageRows(t *table, list ...jobs.ScheduledPage) {
 		var last string
 		if p.Error != "" {
 			last = "invalid page: " + p.Error
+		} else if p.Hold != "" {
+			last = "held: " + p.Hold
 		} else if p.LastRun != nil {
 			last = string(p.LastRun.State)
 		}
@@ -79,6 +81,8 @@ func (c *pagesShowCommand) Run(ctx context.Context) error {
 	err = cmp.Or(err, pages.WriteYAML(&definition, page.Definition))
 	return show(c.outputFlags, page, err, func(t *table) {
 		t.field("Error", page.Error)
+		t.field("Held", page.Hold)
+		t.field("Mirrored from", page.Owner)
 		t.row("Next fire time:", page.NextFireAt)
 		t.row("Previous fire time:", page.PreviousFireAt)
 		if run := page.LastRun; run != nil {
