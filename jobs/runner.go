@@ -98,7 +98,7 @@ func (r *runner) start(term *lock.Term, page *pages.Page, run *openRun) *executi
 		if term.Trusted() {
 			r.perform(ctx, page, outcome, action.Run{
 				ID: outcome.id, Page: page.ID, ScheduledAt: scheduledAt, Member: r.Member.ID(), Term: term.Number,
-				Attempt: outcome.attempt, IdempotencyKey: idempotencyKey(page.ID, scheduledAt, cause, outcome.id),
+				Attempt: outcome.attempt, IdempotencyKey: idempotencyKey(page.ID, scheduledAt, cause, outcome.id), Triggered: cause == Trigger,
 			})
 		} else {
 			outcome.state, outcome.reason = Queued, "not started: the term ended first"

@@ -43,6 +43,7 @@ type Run struct {
 	Term           int64
 	Attempt        int
 	IdempotencyKey string
+	Triggered      bool // and not by a tick
 }
 
 // fact is one thing that an action is told of its run.
