@@ -1,0 +1,118 @@
+// Package xwiki attaches a worker to the unmodified XWiki beside it.
+//
+// The singleton mirrors the job pages of every wiki from XWiki's tables, which
+// nothing here writes. The wiki decides a page's cron and status, and the bridge
+// (package bridge) runs its job and saves its status. A page goes only when a
+// read of its wiki succeeded without it, or the wiki's descriptor is gone.
+//
+// Every member reports what its XWiki does by itself. While one of them runs its
+// own scheduler, or the JVM's time zone is unknown, all mirrored pages are held.
+//
+// Not guaranteed: an XWiki with no attached worker beside it is not seen. While
+// the database is away, pages and reports stay as they were.
+package xwiki
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/soloist/soloist/internal/loop"
+	"github.com/soloist/soloist/internal/postgres"
+	"github.com/soloist/soloist/internal/xwiki/bridge"
+	"github.com/soloist/soloist/jobs/action"
+	"github.com/soloist/soloist/pages"
+)
+
+// Owner is the owner of mirrored pages.
+const Owner = "XWiki"
+
+// DefaultPoll is how often wikis without triggers are read, at the least.
+const DefaultPoll = 2 * time.Second
+
+// Config says where XWiki is. Tables and Log are required.
+type Config struct {
+	Tables Tables
+	// Bridge is nil on a member without credentials.
+	Bridge *bridge.Client
+	// Properties is the path of xwiki.properties, if it is known.
+	Properties string
+	// TimeZone overrides the JVM's.
+	TimeZone string
+	// Scan and Mail say that we do this work, so that XWiki should not.
+	Scan, Mail bool
+	// Poll paces every loop. Left out: DefaultPoll.
+	Poll time.Duration
+	Log  *slog.Logger
+}
+
+// Adapter is one process's tie to its XWiki.
+type Adapter struct {
+	Config
+	incarnation int32
+	watch       watch
+	wikiIDs     atomic.Pointer[[]string]
+	listEdits   *postgres.Subscription
+
+	wake      loop.Signal // the mirror's
+	wikiEdits *postgres.Subscription
+	pageEdits *postgres.Subscription
+	// leading keeps the mirror of a new term behind that of the last.
+	leading sync.Mutex
+}
+
+// New subscribes to the listener, and starts nothing.
+func New(config Config, incarnation int32, listener *postgres.Listener) *Adapter {
+	config.Poll = cmp.Or(config.Poll, DefaultPoll)
+	a := &Adapter{Config: config, incarnation: incarnation, wake: loop.NewSignal()}
+	a.wikiEdits = listener.Subscribe(channel, a.wake)
+	a.pageEdits = listener.Subscribe(pages.Channel, a.wake)
+	a.listEdits = listener.Subscribe(channel, loop.NewSignal())
+	return a
+}
+
+var errNoCredentials = errors.New("there are no credentials for the bridge; start the member with --xwiki-user and --xwiki-password")
+
+// target holds back a tick that the scheduler claimed before the mirror had seen
+// its page stopped in the wiki, as when the workers come back after a while.
+func (c Config) target(a *pages.XWikiAction, isTick bool) bridge.Target {
+	return bridge.Target{Page: a.Page, Version: func(ctx context.Context) (string, error) {
+		h, err := c.Tables.head(ctx, a.Page)
+		if isTick && h.Version != "" && h.Status != wikiStatus[pages.Normal] {
+			err = notStarted{errors.New("the page is no longer scheduled in its wiki")}
+		}
+		return h.Version, err
+	}}
+}
+
+// notStarted has the scheduler start a run again shortly.
+type notStarted struct{ error }
+
+func (notStarted) Unwrap() error { return action.ErrNotStarted }
+
+// Do carries out an xwiki action.
+func (c Config) Do(ctx context.Context, a *pages.XWikiAction, run action.Run) (output string, err error) {
+	if c.Bridge == nil {
+		return "", errNoCredentials
+	}
+	output, err = c.Bridge.Run(ctx, c.target(a, !run.Triggered && run.Page == pageID(a.Page)), run)
+	if errors.Is(err, bridge.ErrDown) {
+		err = notStarted{err}
+	}
+	return output, err
+}
+
+// SetStatus saves a mirrored page's status in its wiki. It is for pages.Store.Owners.
+func (c Config) SetStatus(ctx context.Context, page pages.Page, status pages.Status) error {
+	if c.Bridge == nil {
+		return errNoCredentials
+	}
+	if page.Action.XWiki == nil {
+		return errors.New("its action was changed by SQL; try again when the mirror has put it back")
+	}
+	return c.Bridge.SetStatus(ctx, c.target(page.Action.XWiki, false), wikiStatus[status])
+}
