@@ -13,6 +13,7 @@ import (
 
 	"github.com/soloist/soloist/api"
 	"github.com/soloist/soloist/internal/fault"
+	"github.com/soloist/soloist/internal/xwiki"
 	"github.com/soloist/soloist/pages"
 )
 
@@ -20,10 +21,11 @@ import (
 const maxFolderDepth = 20
 
 type pagesApplyCommand struct {
-	Paths  []string `arg:"" optional:"" name:"path" sep:"none" help:"Files, folders of .yaml, .yml and .json files, or - for standard input."`
-	DryRun bool     `help:"Change nothing; show what would change, and the next fire times."`
-	Set    string   `placeholder:"NAME" help:"A name for these pages together."`
-	Prune  bool     `help:"Delete the pages that this --set applied before and no longer has."`
+	Paths   []string    `arg:"" optional:"" name:"path" sep:"none" help:"Files of YAML or JSON, XWiki's exports (.xar, .xml), folders of those, or - for standard input."`
+	DryRun  bool        `help:"Change nothing; show what would change, and the next fire times."`
+	Set     string      `placeholder:"NAME" help:"A name for these pages together."`
+	Prune   bool        `help:"Delete the pages that this --set applied before and no longer has."`
+	Exports exportFlags `embed:""`
 	clientFlags
 }
 
@@ -37,7 +39,7 @@ func (c *pagesApplyCommand) Run(ctx context.Context) error {
 		}
 		c.Paths = []string{"-"}
 	}
-	var files pageFiles
+	files := pageFiles{exports: &c.Exports}
 	for _, path := range c.Paths {
 		files.read(path, 0)
 	}
@@ -46,6 +48,9 @@ func (c *pagesApplyCommand) Run(ctx context.Context) error {
 	}
 	if len(files.faults) > 0 {
 		return refusal(files.faults)
+	}
+	if err := c.Exports.announce(ctx, c.clientFlags); err != nil {
+		return err
 	}
 	applied, err := c.client().Apply(ctx, files.pages, pages.ApplyOptions{Set: c.Set, Prune: c.Prune, DryRun: c.DryRun})
 	return show(c.outputFlags, applied, files.locate(err), func(t *table) {
@@ -74,10 +79,11 @@ func refusal(faults []error) error {
 
 // pageFiles gathers pages, and remembers the file of each.
 type pageFiles struct {
-	pages  []pages.Definition
-	files  []string
-	first  map[string]string // the file of each id
-	faults []error
+	pages   []pages.Definition
+	files   []string
+	first   map[string]string // the file of each id
+	faults  []error
+	exports *exportFlags
 }
 
 func (p *pageFiles) read(path string, depth int) {
@@ -104,7 +110,7 @@ func (p *pageFiles) read(path string, depth int) {
 	for _, name := range names {
 		entry := filepath.Join(path, name)
 		info, err := os.Stat(entry)
-		isPages := slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
+		isPages := slices.Contains([]string{".yaml", ".yml", ".json", ".xar", ".xml"}, strings.ToLower(filepath.Ext(name)))
 		// Hidden entries are editors' files, and Kubernetes' second copy of a mounted ConfigMap.
 		if !strings.HasPrefix(name, ".") && (isPages || err == nil && info.IsDir()) && len(p.faults) < fault.MaxFields {
 			p.read(entry, depth+1)
@@ -114,11 +120,14 @@ func (p *pageFiles) read(path string, depth int) {
 
 func (p *pageFiles) parse(name string, file io.Reader) {
 	content, err := io.ReadAll(io.LimitReader(file, pages.MaxFileBytes+1))
-	if err == nil && len(content) > pages.MaxFileBytes {
-		err = fmt.Errorf("is larger than %d MiB", pages.MaxFileBytes>>20)
-	}
 	var found []pages.Definition
-	if err == nil {
+	switch {
+	case err != nil:
+	case xwiki.IsExport(name, content):
+		found, err = p.exports.read(name, file, content)
+	case len(content) > pages.MaxFileBytes:
+		err = fmt.Errorf("is larger than %d MiB", pages.MaxFileBytes>>20)
+	default:
 		found, err = pages.Parse(content)
 	}
 	if err != nil {

@@ -31,6 +31,8 @@ type commands struct {
 	Mail  mailCommands  `embed:""`
 	Index indexCommands `embed:""`
 
+	XWiki xwikiCommand `cmd:"" name:"xwiki" help:"Prepare an XWiki: the bridge, and triggers on its tables."`
+
 	Cron    cronCommand    `cmd:"" help:"Show the next fire times of an expression. Needs no server."`
 	Version versionCommand `cmd:"" help:"Show the version."`
 }

@@ -89,6 +89,9 @@ func newNode(ctx context.Context, c *serveCommand, pool *pgxpool.Pool, performer
 		Pool: pool, Pages: pages.Store{Pool: pool, Allow: performer.Allow}, Tasks: n.tasks, Tokens: c.tokens(), Version: version(), Log: log,
 	}
 
+	if err := c.XWiki.wire(ctx, n); err != nil {
+		return nil, err
+	}
 	if err := c.Mail.wire(ctx, n); err != nil {
 		return nil, err
 	}

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/soloist/soloist/api"
 	"github.com/soloist/soloist/jobs/action"
 	"github.com/soloist/soloist/lock"
@@ -49,6 +51,7 @@ type serveCommand struct {
 
 	Mail  mailFlags  `embed:"" group:"Mail"`
 	Index indexFlags `embed:"" group:"Extension index and scan"`
+	XWiki xwikiFlags `embed:"" group:"XWiki"`
 }
 
 // webURL is an http or https URL. It holds nil when left out.
@@ -97,8 +100,8 @@ func (c *serveCommand) check() error {
 	return nil
 }
 
-func (c *serveCommand) Run(ctx context.Context) error {
-	if err := c.check(); err != nil {
+func (c *serveCommand) Run(ctx context.Context, command *kong.Context) error {
+	if err := cmp.Or(c.XWiki.inherit(command), c.XWiki.check(c.AppURL), c.check()); err != nil {
 		return err
 	}
 	allowed := action.Config{App: c.AppURL.url, CommandsDir: c.CommandsDir, SecretsDir: c.SecretsDir, SQLURL: c.SQLURL}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/soloist/soloist/internal/xwiki"
+	"github.com/soloist/soloist/internal/xwiki/bridge"
+	"github.com/soloist/soloist/internal/xwiki/settings"
+	"github.com/soloist/soloist/jobs/action"
+	"github.com/soloist/soloist/pages"
+)
+
+// xwikiFlags attach a member to its XWiki. Any one of them does.
+type xwikiFlags struct {
+	Properties string   `name:"xwiki-properties" placeholder:"FILE" help:"XWiki's xwiki.properties. It gives the flags that are left out: member id, standalone, index scope, extensions and SMTP."`
+	User       string   `name:"xwiki-user" placeholder:"NAME" help:"A user of the main wiki with programming right, for the bridge."`
+	Password   string   `name:"xwiki-password" placeholder:"PASSWORD" help:"Its password."`
+	TimeZone   timeZone `name:"xwiki-time-zone" placeholder:"ZONE" help:"The time zone of XWiki's JVM. Left out: the bridge tells."`
+	xwikiSchemaFlags
+}
+
+type xwikiSchemaFlags struct {
+	DB     string `name:"xwiki-db" placeholder:"SCHEMA" help:"xwiki.db in xwiki.cfg, if it is set."`
+	Prefix string `name:"xwiki-db-prefix" placeholder:"PREFIX" help:"xwiki.db.prefix in xwiki.cfg, if it is set."`
+}
+
+func (f xwikiSchemaFlags) tables(pool *pgxpool.Pool) xwiki.Tables {
+	return xwiki.Tables{Pool: pool, DB: strings.TrimSpace(f.DB), Prefix: strings.TrimSpace(f.Prefix)}
+}
+
+// timeZone is an IANA name, or empty when left out.
+type timeZone struct{ name string }
+
+func (z *timeZone) UnmarshalText(text []byte) (err error) {
+	z.name, err = xwiki.Zone(string(text))
+	return err
+}
+
+// inherited are the flags that xwiki.properties can give.
+var inherited = map[string]func(settings.Properties) (string, error){
+	"member-id":      settings.Properties.MemberID,
+	"standalone":     settings.Properties.Standalone,
+	"index-scope":    settings.Properties.IndexScope,
+	"extensions-dir": settings.Properties.ExtensionsDir,
+	"smtp-url":       settings.Properties.SMTPURL,
+	"mail-from":      settings.Properties.MailFrom,
+}
+
+// inherit sets the flags that neither the command line nor the environment gave.
+func (f *xwikiFlags) inherit(command *kong.Context) error {
+	if f.Properties == "" {
+		return nil
+	}
+	properties, err := settings.Load(f.Properties)
+	if err != nil {
+		return fmt.Errorf("--xwiki-properties: %w", err)
+	}
+	if _, err := properties.Work(); err != nil {
+		return fmt.Errorf("%s: %w", f.Properties, err)
+	}
+	for _, flag := range command.Flags() {
+		read := inherited[flag.Name]
+		if read == nil || isGiven(command, flag) {
+			continue
+		}
+		value, err := read(properties)
+		if value != "" && err == nil {
+			if flag.IsSlice() {
+				value = kong.JoinEscaped([]string{value}, flag.Tag.Sep)
+			}
+			err = flag.Parse(kong.ScanFromTokens(kong.Token{Type: kong.FlagValueToken, Value: value}), flag.Target)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w; mend that, or give --%s", f.Properties, err, flag.Name)
+		}
+	}
+	return nil
+}
+
+func isGiven(command *kong.Context, flag *kong.Flag) bool {
+	return slices.ContainsFunc(command.Path, func(p *kong.Path) bool { return p.Flag == flag }) ||
+		slices.ContainsFunc(flag.Envs, func(name string) bool { return os.Getenv(name) != "" })
+}
+
+func (f *xwikiFlags) check(app webURL) error {
+	// A secret that is mounted or pasted often ends in a line break.
+	f.User, f.Password = strings.TrimSpace(f.User), strings.TrimRight(f.Password, "\r\n")
+	switch {
+	case (f.User == "") != (f.Password == ""):
+		return errors.New("--xwiki-user and --xwiki-password go together")
+	case strings.Contains(f.User, ":"):
+		return errors.New("--xwiki-user is the name to log in with, such as Soloist, and cannot hold a colon")
+	case f.User != "" && app.url == nil:
+		return errors.New("--xwiki-user needs --app-url, the root of this member's XWiki, such as http://127.0.0.1:8080/xwiki")
+	}
+	return nil
+}
+
+// xwikiConfig is false when the member is not attached. Its Check is for a doctor.
+func (c *serveCommand) xwikiConfig(pool *pgxpool.Pool) (config xwiki.Config, attached bool) {
+	f := c.XWiki
+	config = xwiki.Config{Tables: f.tables(pool), Properties: f.Properties, TimeZone: f.TimeZone.name}
+	if f.User != "" {
+		config.Bridge = bridge.New(c.AppURL.url, f.User, f.Password)
+	}
+	return config, f != xwikiFlags{}
+}
+
+func (f *xwikiFlags) wire(ctx context.Context, n *node) error {
+	config, attached := n.flags.xwikiConfig(n.pool)
+	if !attached {
+		return nil
+	}
+	config.Log = n.log
+	adapter := xwiki.New(config, n.member.Incarnation(), n.listener)
+	do := n.jobs.Do
+	n.jobs.Do = func(ctx context.Context, a pages.Action, run action.Run) (string, error) {
+		if a.XWiki != nil {
+			return adapter.Do(ctx, a.XWiki, run)
+		}
+		return do(ctx, a, run)
+	}
+	n.api.Pages.Owners = map[string]func(context.Context, pages.Page, pages.Status) error{xwiki.Owner: adapter.SetStatus}
+	n.api.Warnings = append(n.api.Warnings, adapter.Warnings)
+	n.services = append(n.services, adapter.Watch)
+	n.duties = append(n.duties, adapter.Lead)
+	return adapter.Announce(ctx)
+}
