@@ -1,0 +1,166 @@
+package mail
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/soloist/soloist/internal/loop"
+	"github.com/soloist/soloist/internal/postgres"
+)
+
+const (
+	// hold is how long a claim is safe even if its process is declared gone. It
+	// is trusted for half of that, and then renewed before the final dot.
+	hold = time.Second
+
+	// After a 4xx. A hundred attempts take nearly four days.
+	firstBackoff   = 2 * time.Second
+	longestBackoff = time.Hour
+	maxAttempts    = 100
+)
+
+// claimed is a mail that this process may send.
+type claimed struct {
+	ID        int64
+	Kind      Kind
+	User      string
+	Recipient string
+	TimeZone  string
+	MessageID string
+	Subject   string
+	Body      string
+	Events    []int64
+	Attempts  int
+	Uncertain bool
+	CreatedAt time.Time
+
+	claim   int64
+	heldAt  time.Time
+	stories []Story
+}
+
+// sendableOwners is whose mail the process with id $1 and incarnation $2 sends:
+// its own and, unless another singleton can send it, the ownerless.
+const sendableOwners = `(
+	SELECT $1::text AS owner
+	UNION ALL
+	SELECT '' WHERE NOT EXISTS (
+	    SELECT FROM soloist.terms JOIN soloist.members USING (incarnation) LEFT JOIN soloist.mailers USING (incarnation)
+	    WHERE ended_at IS NULL AND incarnation <> $2 AND gone_at IS NULL AND has_relay IS NOT FALSE)
+) owners`
+
+// abandoned is true of a mail whose process is gone.
+const abandoned = `state = 'sending' AND NOT EXISTS (SELECT FROM soloist.members m WHERE gone_at IS NULL AND m.incarnation = mails.incarnation)`
+
+// untilSendable is how long it is until a mail is due, or can be taken back.
+func (s *Service) untilSendable(ctx context.Context) (wait time.Duration, err error) {
+	err = s.Pool.QueryRow(ctx, "SELECT "+until(`
+		(SELECT min((SELECT min(due_at) FROM soloist.mails WHERE state = 'pending' AND owner = owners.owner)) FROM `+sendableOwners+`),
+		(SELECT min(due_at) FROM soloist.mails WHERE `+abandoned+`)`), s.Member.ID(), s.Member.Incarnation()).Scan(&wait)
+	return wait, err
+}
+
+// claim takes the mails that have waited longest, notices first. A mail goes
+// to its user's present address.
+func (s *Service) claim(ctx context.Context, claim int64, limit int) ([]claimed, error) {
+	asked := time.Now()
+	mails, err := postgres.All[claimed](ctx, s.Pool, `
+		WITH claimed AS (
+		    UPDATE soloist.mails m
+		    SET state = 'sending', member = $1, incarnation = $2, claim = $3, due_at = now() + $4::interval,
+		        message_id = coalesce(message_id, gen_random_uuid() || '@' || $5),
+		        recipient = coalesce((SELECT email FROM soloist.users WHERE id = m.user_id), recipient)
+		    WHERE id = ANY (ARRAY(
+		        SELECT id FROM `+sendableOwners+`, LATERAL (
+		            SELECT id, due_at FROM soloist.mails WHERE state = 'pending' AND owner = owners.owner AND due_at <= now()
+		            ORDER BY due_at LIMIT $6 FOR UPDATE SKIP LOCKED) due
+		        ORDER BY due_at LIMIT $6))
+		    RETURNING *
+		)
+		SELECT id, kind, coalesce(user_id, '') AS "user", recipient, message_id, subject, body, events, attempts, uncertain, created_at,
+		       coalesce((SELECT time_zone FROM soloist.users WHERE id = user_id), 'UTC') AS time_zone
+		FROM claimed ORDER BY kind <> 'notice', id`,
+		s.Member.ID(), s.Member.Incarnation(), claim, hold, s.Relay.domain(), limit)
+	for i := range mails {
+		mails[i].claim, mails[i].heldAt = claim, asked
+	}
+	return mails, err
+}
+
+// confirm fails unless the mail is ours for a while yet. A process that was
+// frozen finds out here that its mail has gone to another.
+func (s *Service) confirm(ctx context.Context, m *claimed) error {
+	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
+	defer cancel()
+	// A slow reply has used up the time that it grants.
+	for trusted := hold / 2; time.Since(m.heldAt) > trusted; trusted *= 2 {
+		asked := time.Now()
+		renewed, err := s.Pool.Exec(ctx, "UPDATE soloist.mails SET due_at = now() + $3::interval WHERE id = $1 AND claim = $2 AND state = 'sending'",
+			m.ID, m.claim, 4*trusted)
+		if err != nil {
+			return err
+		}
+		if renewed.RowsAffected() == 0 {
+			return fmt.Errorf("mail %d is no longer ours", m.ID)
+		}
+		m.heldAt = asked
+	}
+	return nil
+}
+
+// release puts claimed mails back in their place in the queue.
+func (s *Service) release(ctx context.Context, which string, arguments ...any) error {
+	_, err := s.Pool.Exec(ctx, `
+		WITH released AS (
+		    UPDATE soloist.mails SET state = 'pending', due_at = CASE kind WHEN 'notice' THEN 'epoch' ELSE created_at END
+		    WHERE state = 'sending' AND `+which+` RETURNING 1
+		) `+wakeAll+` FROM released LIMIT 1`, arguments...)
+	return err
+}
+
+// verdict is what an attempt makes of a mail.
+type verdict struct {
+	state     State
+	attempts  int
+	uncertain bool
+	backoff   time.Duration
+	reason    string
+}
+
+func judge(m *claimed, r result) verdict {
+	v := verdict{state: Pending, attempts: m.Attempts + 1, uncertain: m.Uncertain, reason: r.reason}
+	v.backoff = loop.Backoff(v.attempts, firstBackoff, longestBackoff)
+	switch r.outcome {
+	case accepted:
+		v.state = Sent
+	case refused:
+		v.state = Failed
+	case deferred:
+		if v.attempts >= maxAttempts {
+			v.state = Failed
+		}
+	case unanswered:
+		if v.uncertain = true; m.Uncertain {
+			v.state = Failed
+		}
+	default: // the relay's fault. The mail goes to the back, in case it is the cause.
+		v.attempts, v.backoff = m.Attempts, 0
+	}
+	return v
+}
+
+// record saves a verdict. That a mail was sent is true whoever holds it now.
+func (s *Service) record(ctx context.Context, m *claimed, v verdict) error {
+	batch := &pgx.Batch{}
+	batch.Queue(postgres.IndexPlan)
+	batch.Queue(`
+		UPDATE soloist.mails
+		SET state = $3, attempts = $4, uncertain = $5, due_at = now() + $6::interval, reason = $7,
+		    finished_at = CASE WHEN $3 <> 'pending' THEN now() END
+		WHERE id = $1 AND ($3 = 'sent' OR claim = $2 AND state = 'sending')`,
+		m.ID, m.claim, v.state, v.attempts, v.uncertain, v.backoff, v.reason)
+	return s.Pool.SendBatch(ctx, batch).Close()
+}

@@ -1,0 +1,127 @@
+package mail
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/soloist/soloist/internal/fault"
+)
+
+// Limits of one request.
+const (
+	MaxBodyBytes = 32 << 20
+	MaxItems     = 100_000
+)
+
+// Limits of a field, in bytes. soloist.publish_event has the same. Together a
+// watch's must fit one index entry.
+const (
+	maxID      = 512
+	maxWiki    = 255
+	maxPlace   = 1536
+	maxTitle   = 4096
+	maxSummary = 65536
+	maxURL     = 8192
+)
+
+// decode reads one JSON object or an array of them, and has each one tidied.
+// Every fault names its item and field.
+func decode[T any](body []byte, noun string, tidy func(*T) error) ([]T, error) {
+	body, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), body)
+	if err == nil {
+		err = json.Unmarshal(body, &struct{}{})
+	}
+	if _, syntax := errors.AsType[*json.SyntaxError](err); syntax {
+		return nil, fault.New(fault.Invalid, "the body is not JSON: %v", err)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	if bytes.HasPrefix(bytes.TrimSpace(body), []byte("[")) {
+		_, _ = decoder.Token() // the syntax is sound
+	}
+	var (
+		items  = []T{}
+		faults fault.Fields
+	)
+	for i := 0; decoder.More() && len(faults) < fault.MaxFields; i++ {
+		if i == MaxItems {
+			return nil, fault.New(fault.Invalid, "a request has at most %d %ss", MaxItems, noun)
+		}
+		var item T
+		if err = explain(decoder.Decode(&item)); err == nil {
+			err = tidy(&item)
+		}
+		if err != nil {
+			faults.Add(i, fmt.Sprintf("%s %d", noun, i), err)
+		}
+		items = append(items, item)
+	}
+	return items, faults.Err()
+}
+
+// explain puts a decoder's error in the caller's words.
+func explain(err error) error {
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		want := map[reflect.Kind]string{reflect.String: "text", reflect.Bool: "true or false", reflect.Slice: "a list", reflect.Struct: "an object"}
+		return fault.Fieldf(mismatch.Field, "expected %s, got a JSON %s", want[mismatch.Type.Kind()], mismatch.Value)
+	}
+	if quoted, unknown := strings.CutPrefix(fmt.Sprint(err), "json: unknown field "); unknown {
+		name, _ := strconv.Unquote(quoted)
+		return fault.Fieldf(fmt.Sprintf("%.80s", name), "unknown field")
+	}
+	return err
+}
+
+// optional trims a field and checks that it can be stored.
+func optional(name string, value *string, limit int) error {
+	switch *value = strings.Trim(*value, " \t\r\n"); {
+	case len(*value) > limit:
+		return fault.Fieldf(name, "is longer than %d bytes", limit)
+	case strings.Contains(*value, "\x00"):
+		return fault.Fieldf(name, "holds a NUL")
+	}
+	return nil
+}
+
+func required(name string, value *string, limit int) error {
+	err := optional(name, value, limit)
+	if err == nil && *value == "" {
+		return fault.Fieldf(name, "is required")
+	}
+	return err
+}
+
+// identifiers checks a list of user ids or event types.
+func identifiers(name string, values []string) error {
+	for i := range values {
+		if required(name, &values[i], maxID) != nil {
+			return fault.Fieldf(name, "item %d must be text of 1 to %d bytes", i, maxID)
+		}
+	}
+	return nil
+}
+
+// moment checks an optional date, and rewrites it as PostgreSQL can read it.
+func moment(name string, value *string) error {
+	if *value = strings.TrimSpace(*value); *value == "" {
+		return nil
+	}
+	t, err := time.Parse(time.RFC3339, *value)
+	switch t = t.UTC(); {
+	case err != nil, t.Year() < 1:
+		return fault.Fieldf(name, "must be like 2026-03-01T09:30:00Z")
+	case time.Until(t) > 24*time.Hour:
+		return fault.Fieldf(name, "is more than a day in the future")
+	}
+	*value = t.Format(time.RFC3339Nano)
+	return nil
+}
