@@ -24,6 +24,8 @@ const (
 	maxActorBytes = 200
 )
 
+const appTokenLimit = "the app token only posts events, users and inventory"
+
 // Tokens admit callers. An empty one admits nobody.
 type Tokens struct {
 	Full string
@@ -99,7 +101,7 @@ func (s *server) authorize(r route) func(huma.Context, func(huma.Context)) {
 		case access == readAccess && r.method != http.MethodGet:
 			writeProblem(w, http.StatusForbidden, "the read token changes nothing; use the full token")
 		case access == appAccess && !r.forApp:
-			writeProblem(w, http.StatusForbidden, "the app token only posts events, users and inventory")
+			writeProblem(w, http.StatusForbidden, appTokenLimit)
 		case r.maxBody > 0 && request.ContentLength > r.maxBody:
 			writeProblem(w, http.StatusRequestEntityTooLarge, fmt.Sprintf("the body has %d bytes; the limit is %d", request.ContentLength, r.maxBody))
 		default:

@@ -42,6 +42,8 @@ type Config struct {
 	Tokens  Tokens
 	Version string
 	Log     *slog.Logger
+	// Metrics, if not nil, is served at /metrics to the full and the read token.
+	Metrics http.Handler
 	// Warnings each say what needs an operator's attention, for the status.
 	Warnings []func(context.Context) ([]string, error)
 }
@@ -67,6 +69,9 @@ func NewHandler(config Config) http.Handler {
 	router.Get("/readyz", s.ready)
 	router.Group(func(router chi.Router) {
 		router.Use(s.authenticate)
+		if config.Metrics != nil {
+			router.Get("/metrics", s.metrics)
+		}
 		s.huma = humachi.New(router, humaConfig(config.Version))
 		s.clusterRoutes()
 		s.pageRoutes()
@@ -96,6 +101,14 @@ func (s *server) ready(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	_, _ = w.Write([]byte("ok\n"))
+}
+
+func (s *server) metrics(w http.ResponseWriter, r *http.Request) {
+	if callerOf(r.Context()).access < readAccess {
+		writeProblem(w, http.StatusForbidden, appTokenLimit)
+		return
+	}
+	s.Metrics.ServeHTTP(w, r)
 }
 
 // route describes one operation under the prefix.
