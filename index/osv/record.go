@@ -65,8 +65,10 @@ func parseRecord(data []byte) (record, error) {
 	}
 	r.Aliases = slices.DeleteFunc(r.Aliases, func(alias string) bool { return alias == "" })
 	r.Summary = strings.ReplaceAll(r.Summary, "\x00", "")
-	if strings.Contains(r.ID+strings.Join(r.Aliases, ""), "\x00") {
-		return record{}, errors.New("its id or an alias holds a NUL")
+	for _, name := range append([]string{r.ID}, r.Aliases...) {
+		if strings.Contains(name, "\x00") || len(name) > extension.MaxNameBytes {
+			return record{}, fmt.Errorf("its id or an alias holds a NUL, or is longer than %d bytes", extension.MaxNameBytes)
+		}
 	}
 	return r, nil
 }
