@@ -86,6 +86,14 @@ func (s *scheduler) survey(ctx context.Context) (oldest time.Time, err error) {
 	return oldest, err
 }
 
+const selectOpenRuns = `
+	SELECT id, page, finished_at, state = 'running', cause::text, scheduled_at, retry_at, started_at, attempt, claim,
+	       (SELECT seen_at FROM soloist.members m WHERE m.incarnation = r.incarnation AND m.incarnation <> $3)
+	FROM (SELECT * FROM soloist.runs WHERE state IN ('queued', 'running')
+	      UNION ALL SELECT * FROM soloist.runs WHERE id = ANY ($1) AND (finished_at IS NULL) IS FALSE
+	      UNION ALL SELECT * FROM soloist.runs WHERE finished_at > $2 AND attempt > 0) r
+	ORDER BY id`
+
 // loadRuns reads maintenance and every open run afresh, with the spans of those
 // that we knew as under way, or that ended after endedAfter, if it is set.
 func (s *scheduler) loadRuns(ctx context.Context, endedAfter time.Time) error {
@@ -104,14 +112,7 @@ func (s *scheduler) loadRuns(ctx context.Context, endedAfter time.Time) error {
 	batch := &pgx.Batch{}
 	batch.Queue(postgres.IndexPlan)
 	batch.Queue(maintenanceQuery).QueryRow(func(row pgx.Row) error { return s.maintenance.scan(row) })
-	batch.Queue(`
-		SELECT id, page, finished_at, state = 'running', cause::text, scheduled_at, retry_at, started_at, attempt, claim,
-		       (SELECT seen_at FROM soloist.members m WHERE m.incarnation = r.incarnation AND m.incarnation <> $3)
-		FROM (SELECT * FROM soloist.runs WHERE state IN ('queued', 'running')
-		      UNION ALL SELECT * FROM soloist.runs WHERE id = ANY ($1) AND (finished_at IS NULL) IS FALSE
-		      UNION ALL SELECT * FROM soloist.runs WHERE finished_at > $2 AND attempt > 0) r
-		ORDER BY id`, underWay, zeronull.Timestamptz(endedAfter), s.Member.Incarnation(),
-	).Query(func(rows pgx.Rows) error {
+	batch.Queue(selectOpenRuns, underWay, zeronull.Timestamptz(endedAfter), s.Member.Incarnation()).Query(func(rows pgx.Rows) error {
 		for rows.Next() {
 			var (
 				run        openRun
@@ -140,6 +141,10 @@ func (s *scheduler) loadRuns(ctx context.Context, endedAfter time.Time) error {
 	return s.Pool.SendBatch(ctx, batch).Close()
 }
 
+const selectPages = `
+	SELECT s.next_at, s.invalid, ` + pages.Columns + `
+	FROM soloist.pages p JOIN soloist.schedules s ON s.page = p.id WHERE p.id = ANY ($1)`
+
 // loadPages reads the first of the wanted pages, each with its watermark.
 func (s *scheduler) loadPages(ctx context.Context) error {
 	ids := s.wanted[:min(len(s.wanted), loadBatch)]
@@ -154,10 +159,7 @@ func (s *scheduler) loadPages(ctx context.Context) error {
 	var invalid []*pages.Page
 	batch := &pgx.Batch{}
 	batch.Queue(postgres.IndexPlan)
-	batch.Queue(`
-		SELECT s.next_at, s.invalid, `+pages.Columns+`
-		FROM soloist.pages p JOIN soloist.schedules s ON s.page = p.id WHERE p.id = ANY ($1)`, ids,
-	).Query(func(rows pgx.Rows) error {
+	batch.Queue(selectPages, ids).Query(func(rows pgx.Rows) error {
 		for rows.Next() {
 			var (
 				row       pages.Row

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/lock"
@@ -42,6 +44,21 @@ type scheduler struct {
 	surveyAt    time.Time // by our clock; zero until the first survey
 	recheckAt   time.Time // by our clock; zero if nothing needs it
 	runsStale   bool
+}
+
+// rehearse runs the scheduler's statements on nothing. Parsing and planning them
+// on a cold connection would be half of a takeover.
+func (s *Service) rehearse(ctx context.Context) (time.Duration, error) {
+	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
+	defer cancel()
+	nothing := &scheduler{Service: s, term: &lock.Term{}}
+	batch := &pgx.Batch{}
+	batch.Queue(postgres.IndexPlan)
+	batch.Queue(maintenanceQuery)
+	batch.Queue(selectOpenRuns, nil, nil, 0)
+	batch.Queue(selectPages, nil)
+	batch.Queue(claimRound, nothing.claimArguments(&round{}, &part{})...)
+	return time.Minute, s.Pool.SendBatch(ctx, batch).Close()
 }
 
 func (s *scheduler) forget() {

@@ -81,6 +81,7 @@ func (s *Service) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	loops.Go(func() { loop.Run(ctx, s.Log, "save results", s.runner.unsavedResults, s.runner.save) })
 	loops.Go(func() { loop.Run(ctx, s.Log, "check this member's runs", s.runner.check, s.runner.reconcile) })
+	loops.Go(func() { loop.Run(ctx, s.Log, "prepare to lead", nil, s.rehearse) })
 	loop.Run(ctx, s.Log, "look for lost runs", s.memberGone, s.sweep)
 	loops.Wait()
 }
