@@ -132,5 +132,8 @@ func (f *xwikiFlags) wire(ctx context.Context, n *node) error {
 	n.api.Warnings = append(n.api.Warnings, adapter.Warnings)
 	n.services = append(n.services, adapter.Watch)
 	n.duties = append(n.duties, adapter.Lead)
-	return adapter.Announce(ctx)
+	if err := adapter.Announce(ctx); ctx.Err() == nil {
+		return err
+	}
+	return nil // told to stop while it waited for XWiki
 }

@@ -56,6 +56,7 @@ type Adapter struct {
 	incarnation int32
 	watch       watch
 	wikiIDs     atomic.Pointer[[]string]
+	hasTables   atomic.Bool
 	listEdits   *postgres.Subscription
 
 	wake      loop.Signal // the mirror's

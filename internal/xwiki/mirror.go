@@ -84,7 +84,7 @@ func (m *mirror) round(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	wikis, unlisted := m.listWikis(ctx)
+	wikis, unlisted := m.listWikis(ctx, postgres.Timeout)
 	if postgres.Unavailable(unlisted) && !errors.Is(unlisted, context.DeadlineExceeded) {
 		return unlisted
 	}
@@ -124,13 +124,6 @@ func (m *mirror) round(ctx context.Context) error {
 		return nil
 	}
 	return m.save(ctx, p)
-}
-
-// listWikis gives up on a table that an upgrade has locked, so that holds still follow the members.
-func (m *mirror) listWikis(ctx context.Context) ([]Wiki, error) {
-	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
-	defer cancel()
-	return m.Tables.Wikis(ctx)
 }
 
 func (m *mirror) save(ctx context.Context, p plan) error {

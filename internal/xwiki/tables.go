@@ -58,6 +58,20 @@ func (t Tables) Table(wiki, table string) string {
 	return pgx.Identifier{t.Schema(wiki), table}.Sanitize()
 }
 
+func (t Tables) noTables(wiki string) error {
+	return fmt.Errorf("%w under schema %q; see --xwiki-db and --xwiki-db-prefix", ErrNoTables, t.Schema(wiki))
+}
+
+// find looks for a wiki's tables without leaving an error in PostgreSQL's log.
+func (t Tables) find(ctx context.Context, wiki string) error {
+	var found bool
+	err := t.Pool.QueryRow(ctx, "SELECT to_regclass($1) IS NOT NULL", t.Table(wiki, "xwikidoc")).Scan(&found)
+	if err == nil && !found {
+		return t.noTables(wiki)
+	}
+	return err
+}
+
 // Wikis lists the main wiki, then each that has a descriptor there. The tables
 // of a subwiki may be missing, as while it is being created.
 func (t Tables) Wikis(ctx context.Context) ([]Wiki, error) {
@@ -69,7 +83,7 @@ func (t Tables) Wikis(ctx context.Context) ([]Wiki, error) {
 		       ARRAY(SELECT schema FROM (`+ourTriggers+`) t WHERE enabled GROUP BY schema HAVING count(*) = 2)`,
 	).Scan(&descriptors, &watched)
 	if postgres.Code(err) == undefinedTable {
-		return nil, fmt.Errorf("%w under schema %q; see --xwiki-db and --xwiki-db-prefix", ErrNoTables, t.Schema(t.mainWiki()))
+		return nil, t.noTables(t.mainWiki())
 	}
 	if err != nil {
 		return nil, err
@@ -133,17 +147,19 @@ func (t Tables) jobs(ctx context.Context, wikis []Wiki) (map[string]*reading, er
 // head is a job page as the database has it now. It is zero for a wiki on another database.
 type head struct{ Version, Status string }
 
-func (t Tables) head(ctx context.Context, reference string) (head, error) {
+func (t Tables) head(ctx context.Context, reference string) (h head, err error) {
 	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
 	defer cancel()
 	wiki, page, _ := strings.Cut(reference, ":")
-	h, err := postgres.One[head](ctx, t.Pool, errors.New("it is not there"), `
-		SELECT xwd_version AS version,
-		       coalesce((SELECT xws_value FROM `+t.Table(wiki, "xwikiobjects")+`
-		                 LEFT JOIN `+t.Table(wiki, "xwikistrings")+` ON xws_id = xwo_id AND xws_name = 'status'
-		                 WHERE xwo_name = $1 AND xwo_classname = $2 ORDER BY xwo_number LIMIT 1), '') AS status
-		FROM `+t.Table(wiki, "xwikidoc")+` WHERE xwd_fullname = $1 AND xwd_translation = 0`, page, jobClass)
-	if err == nil || postgres.Code(err) == undefinedTable {
+	if err = t.find(ctx, wiki); err == nil {
+		h, err = postgres.One[head](ctx, t.Pool, errors.New("it is not there"), `
+			SELECT xwd_version AS version,
+			       coalesce((SELECT xws_value FROM `+t.Table(wiki, "xwikiobjects")+`
+			                 LEFT JOIN `+t.Table(wiki, "xwikistrings")+` ON xws_id = xwo_id AND xws_name = 'status'
+			                 WHERE xwo_name = $1 AND xwo_classname = $2 ORDER BY xwo_number LIMIT 1), '') AS status
+			FROM `+t.Table(wiki, "xwikidoc")+` WHERE xwd_fullname = $1 AND xwd_translation = 0`, page, jobClass)
+	}
+	if err == nil || errors.Is(err, ErrNoTables) {
 		return h, nil
 	}
 	if err = fmt.Errorf("cannot read %.200q from XWiki's database: %w", reference, err); postgres.Unavailable(err) {

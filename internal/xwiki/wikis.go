@@ -37,9 +37,7 @@ func (a *Adapter) FollowWikis(ctx context.Context, changed func(context.Context)
 
 // readWikiIDs keeps the last list when it cannot read a new one.
 func (a *Adapter) readWikiIDs(ctx context.Context, patience time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	wikis, err := a.Tables.Wikis(ctx)
+	wikis, err := a.listWikis(ctx, patience)
 	if errors.Is(err, ErrNoTables) {
 		return nil
 	}
@@ -52,4 +50,19 @@ func (a *Adapter) readWikiIDs(ctx context.Context, patience time.Duration) error
 	}
 	a.wikiIDs.Store(&ids)
 	return nil
+}
+
+// listWikis gives up on a table that an upgrade has locked. Where XWiki is on
+// another database, it only looks whether that is still so.
+func (a *Adapter) listWikis(ctx context.Context, patience time.Duration) (wikis []Wiki, err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if !a.hasTables.Load() {
+		err = a.Tables.find(ctx, a.Tables.mainWiki())
+	}
+	if err == nil {
+		wikis, err = a.Tables.Wikis(ctx)
+	}
+	a.hasTables.Store(err == nil)
+	return wikis, err
 }
