@@ -64,6 +64,7 @@ func TestXWikiJobsRunOnceBesideTheSingleton(t *testing.T) {
 
 	// One XWiki that still schedules holds the page for all.
 	xb.SetScheduler(true)
+	must(xb.Client().SelfTest(t.Context()))(t) // a cold JVM might be too slow for b's first report
 	b := c.start("b", beside(xb, xwikitest.Password)...)
 	a := c.start("a", append(beside(xa, xwikitest.Password), "--priority", "1")...)
 	c.awaitSingleton(a)
@@ -151,4 +152,36 @@ func TestAnXWikiExportRunsOnlyWithTheRightCredentials(t *testing.T) {
 	if records := x.Records(); !slices.Equal(records, []string{"ran"}) {
 		t.Errorf("the job recorded %v", records)
 	}
+}
+
+func TestXWikisFileAndSubwikisFeedTheIndex(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	db := xwikitest.Database{T: t, Pool: c.db}
+	db.CreateWiki("xwiki")
+	db.CreateWiki("first")
+	db.Save(xwikitest.Job("first:Jobs.A", never, "Normal"))
+	permanent := t.TempDir()
+	pgtest.Must(t, os.MkdirAll(filepath.Join(permanent, "extension", "repository"), 0o700))
+	file := filepath.Join(permanent, "xwiki.properties")
+	write := func(more string) {
+		pgtest.Must(t, os.WriteFile(file, []byte("environment.permanentDirectory = "+permanent+"\r\n"+more), 0o600))
+	}
+	write("")
+	m := c.start("a", "--xwiki-properties", file, "--xwiki-time-zone", "Europe/Paris")
+	awaitWikis := func(want ...string) {
+		t.Helper()
+		pgtest.Await(t, "the index to have "+strings.Join(want, ", "), func() bool {
+			overview, _ := m.Index(t.Context())
+			return slices.Equal(overview.Wikis, want)
+		})
+	}
+	awaitWikis("xwiki", "first")
+	db.CreateWiki("second")
+	runCommand(t, workerCommand("xwiki", "install", "--database-url", c.url), "").says(t, 0, "second")
+	awaitWikis("xwiki", "first", "second")
+
+	m.awaitPage("first:Jobs.A", "held", func(p jobs.ScheduledPage) bool { return strings.Contains(p.Hold, "its own scheduler") })
+	write("scheduler.enabled = false\r\n")
+	m.awaitPage("first:Jobs.A", "scheduled", func(p jobs.ScheduledPage) bool { return p.NextFireAt != nil && p.TimeZone == "Europe/Paris" })
 }

@@ -45,6 +45,8 @@ type node struct {
 	api      api.Config
 	// notify adds one mail for each --notify address, inside the caller's transaction.
 	notify func(ctx context.Context, tx pgx.Tx, subject, text string) error
+	// foundWikis are those of an attached XWiki, the main one first.
+	foundWikis func() []string
 
 	// services run until the process is told to stop, and then finish their work.
 	// cutOff ends when it can wait for them no longer.
@@ -59,7 +61,7 @@ type node struct {
 
 func newNode(ctx context.Context, c *serveCommand, pool *pgxpool.Pool, performer *action.Performer) (n *node, err error) {
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: c.LogLevel})).With("member", c.MemberID)
-	n = &node{flags: c, log: log, pool: pool, listener: postgres.NewListener(pool, log)}
+	n = &node{flags: c, log: log, pool: pool, listener: postgres.NewListener(pool, log), foundWikis: func() []string { return nil }}
 	n.cutOff, n.cut = context.WithCancel(context.Background())
 
 	election := lock.Config{

@@ -101,7 +101,7 @@ func (c *serveCommand) check() error {
 }
 
 func (c *serveCommand) Run(ctx context.Context, command *kong.Context) error {
-	if err := cmp.Or(c.XWiki.inherit(command), c.XWiki.check(c.AppURL), c.check()); err != nil {
+	if err := cmp.Or(c.inheritFromXWiki(command), c.XWiki.check(c.AppURL), c.check()); err != nil {
 		return err
 	}
 	allowed := action.Config{App: c.AppURL.url, CommandsDir: c.CommandsDir, SecretsDir: c.SecretsDir, SQLURL: c.SQLURL}

@@ -49,7 +49,7 @@ func (f *indexFlags) wire(_ context.Context, n *node) (err error) {
 		}
 	}
 	config := index.Config{
-		Tasks: n.tasks, PerMember: f.IndexScope == "member", Wikis: func() []string { return wikis },
+		Tasks: n.tasks, PerMember: f.IndexScope == "member", Wikis: func() []string { return tidy(slices.Concat(n.foundWikis(), wikis)) },
 		Sources:    extension.Sources{ExtensionDirs: tidy(f.ExtensionsDir), CoreDirs: tidy(f.CoreDir), SBOMs: tidy(f.SBOM)},
 		IndexEvery: f.IndexEvery, ScanEvery: f.ScanEvery, ReclaimAfter: n.flags.Mail.ReclaimAfter, Log: n.log,
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,8 +10,10 @@ import (
 	"strings"
 
 	"github.com/alecthomas/kong"
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/soloist/soloist/index"
 	"github.com/soloist/soloist/internal/xwiki"
 	"github.com/soloist/soloist/internal/xwiki/bridge"
 	"github.com/soloist/soloist/internal/xwiki/settings"
@@ -44,34 +47,27 @@ func (z *timeZone) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// inherited are the flags that xwiki.properties can give.
-var inherited = map[string]func(settings.Properties) (string, error){
-	"member-id":      settings.Properties.MemberID,
-	"standalone":     settings.Properties.Standalone,
-	"index-scope":    settings.Properties.IndexScope,
-	"extensions-dir": settings.Properties.ExtensionsDir,
-	"smtp-url":       settings.Properties.SMTPURL,
-	"mail-from":      settings.Properties.MailFrom,
-}
-
-// inherit sets the flags that neither the command line nor the environment gave.
-func (f *xwikiFlags) inherit(command *kong.Context) error {
-	if f.Properties == "" {
+// inheritFromXWiki sets the flags that xwiki.properties gives, and that neither
+// the command line nor the environment did.
+func (c *serveCommand) inheritFromXWiki(command *kong.Context) error {
+	path := c.XWiki.Properties
+	if path == "" {
 		return nil
 	}
-	properties, err := settings.Load(f.Properties)
+	properties, err := settings.Load(path)
 	if err != nil {
 		return fmt.Errorf("--xwiki-properties: %w", err)
 	}
 	if _, err := properties.Work(); err != nil {
-		return fmt.Errorf("%s: %w", f.Properties, err)
+		return fmt.Errorf("%s: %w", path, err)
 	}
-	for _, flag := range command.Flags() {
-		read := inherited[flag.Name]
-		if read == nil || isGiven(command, flag) {
-			continue
+	inherit := func(name string, read func() (string, error)) error {
+		flags := command.Flags()
+		flag := flags[slices.IndexFunc(flags, func(f *kong.Flag) bool { return f.Name == name })]
+		if isGiven(command, flag) {
+			return nil
 		}
-		value, err := read(properties)
+		value, err := read()
 		if value != "" && err == nil {
 			if flag.IsSlice() {
 				value = kong.JoinEscaped([]string{value}, flag.Tag.Sep)
@@ -79,10 +75,20 @@ func (f *xwikiFlags) inherit(command *kong.Context) error {
 			err = flag.Parse(kong.ScanFromTokens(kong.Token{Type: kong.FlagValueToken, Value: value}), flag.Target)
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w; mend that, or give --%s", f.Properties, err, flag.Name)
+			return fmt.Errorf("%s: %w; mend that, or give --%s", path, err, name)
 		}
+		return nil
 	}
-	return nil
+	err = cmp.Or(
+		inherit("member-id", properties.MemberID), inherit("standalone", properties.Standalone),
+		inherit("index-scope", properties.IndexScope), inherit("extensions-dir", properties.ExtensionsDir),
+		inherit("mail-from", properties.MailFrom),
+	)
+	// XWiki's sender is often in a wiki page. A relay without one would keep the member from starting.
+	if err != nil || c.Mail.MailFrom.IsZero() {
+		return err
+	}
+	return inherit("smtp-url", properties.SMTPURL)
 }
 
 func isGiven(command *kong.Context, flag *kong.Flag) bool {
@@ -108,6 +114,7 @@ func (f *xwikiFlags) check(app webURL) error {
 func (c *serveCommand) xwikiConfig(pool *pgxpool.Pool) (config xwiki.Config, attached bool) {
 	f := c.XWiki
 	config = xwiki.Config{Tables: f.tables(pool), Properties: f.Properties, TimeZone: f.TimeZone.name}
+	config.Scan, config.Mail = strings.TrimSpace(c.Index.OSV) != "", strings.TrimSpace(c.Mail.SMTPURL) != ""
 	if f.User != "" {
 		config.Bridge = bridge.New(c.AppURL.url, f.User, f.Password)
 	}
@@ -119,7 +126,8 @@ func (f *xwikiFlags) wire(ctx context.Context, n *node) error {
 	if !attached {
 		return nil
 	}
-	config.Log = n.log
+	// A relay alone does not mean that we send XWiki's mail, so the status does not go on about it.
+	config.Log, config.Mail = n.log, false
 	adapter := xwiki.New(config, n.member.Incarnation(), n.listener)
 	do := n.jobs.Do
 	n.jobs.Do = func(ctx context.Context, a pages.Action, run action.Run) (string, error) {
@@ -130,7 +138,12 @@ func (f *xwikiFlags) wire(ctx context.Context, n *node) error {
 	}
 	n.api.Pages.Owners = map[string]func(context.Context, pages.Page, pages.Status) error{xwiki.Owner: adapter.SetStatus}
 	n.api.Warnings = append(n.api.Warnings, adapter.Warnings)
-	n.services = append(n.services, adapter.Watch)
+	n.foundWikis = adapter.WikiIDs
+	n.services = append(n.services, adapter.Watch, func(ctx context.Context) {
+		adapter.FollowWikis(ctx, func(ctx context.Context) error {
+			return pgx.BeginFunc(ctx, n.pool, func(tx pgx.Tx) error { return n.tasks.Request(ctx, tx, index.CleanupTask) })
+		})
+	})
 	n.duties = append(n.duties, adapter.Lead)
 	if err := adapter.Announce(ctx); ctx.Err() == nil {
 		return err

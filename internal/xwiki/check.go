@@ -103,7 +103,7 @@ func (c Config) duplicates(r report) (warnings []string) {
 	}
 	if r.LiveMail && c.Mail {
 		warnings = append(warnings, r.about(fmt.Sprintf(
-			"its XWiki still sends live mail itself; set notifications.emails.live.graceTime=%d or more", settings.ParkedGraceMinutes)))
+			"its XWiki still sends live mail itself; once Soloist sends the same, set notifications.emails.live.graceTime=%d or more", settings.ParkedGraceMinutes)))
 	}
 	return warnings
 }

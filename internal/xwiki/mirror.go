@@ -23,7 +23,7 @@ const (
 	// idlePolls is how long it sleeps when every wiki has triggers.
 	idlePolls = 5
 	// rereadPolls is how often it reads everything all the same, in case a
-	// trigger was off for a while. Each wiki adds one.
+	// trigger was off for a while. Each wiki adds two.
 	rereadPolls = 30
 	// wikisPerPoll stretches the polling of a large farm.
 	wikisPerPoll = 50
@@ -90,7 +90,7 @@ func (m *mirror) round(ctx context.Context) error {
 	}
 	p := plan{zone: known.zone(), formerZone: known.TimeZone, hold: known.hold()}
 	if everything || p.hold != m.hold || p.zone != p.formerZone || !slices.Equal(wikis, m.wikis) {
-		m.current, m.rereadAt = map[Wiki]bool{}, time.Now().Add(time.Duration(rereadPolls+len(wikis))*m.Poll)
+		m.current, m.rereadAt = map[Wiki]bool{}, time.Now().Add(time.Duration(rereadPolls+2*len(wikis))*m.Poll)
 		clear(m.problems)
 	}
 	due := slices.DeleteFunc(slices.Clone(wikis), func(wiki Wiki) bool { return m.current[wiki] })

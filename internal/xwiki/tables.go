@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// DefaultMainWiki is the id that XWiki gives its main wiki.
-	DefaultMainWiki = "xwiki"
+	// MainWiki is the id of the main wiki, whatever its schema.
+	MainWiki = "xwiki"
 
 	undefinedTable = "42P01"
 	maxSchemaBytes = 63
@@ -30,8 +30,7 @@ var ErrNoTables = errors.New("XWiki's tables are not in this database")
 
 // Tables finds and reads XWiki's tables. Only Pool is required.
 type Tables struct {
-	Pool     *pgxpool.Pool
-	MainWiki string
+	Pool *pgxpool.Pool
 	// DB and Prefix are xwiki.db and xwiki.db.prefix in xwiki.cfg.
 	DB, Prefix string
 }
@@ -43,11 +42,9 @@ type Wiki struct {
 	Watched bool
 }
 
-func (t Tables) mainWiki() string { return cmp.Or(t.MainWiki, DefaultMainWiki) }
-
 // Schema is where a wiki's tables are.
 func (t Tables) Schema(wiki string) string {
-	if wiki == t.mainWiki() {
+	if wiki == MainWiki {
 		wiki = cmp.Or(t.DB, "public")
 	}
 	return shorten(strings.ReplaceAll(t.Prefix+wiki, "-", "_"), maxSchemaBytes)
@@ -78,12 +75,12 @@ func (t Tables) Wikis(ctx context.Context) ([]Wiki, error) {
 	const descriptor = "XWiki.XWikiServer"
 	var descriptors, watched []string
 	err := t.Pool.QueryRow(ctx, `
-		SELECT ARRAY(SELECT xwo_name::text FROM `+t.Table(t.mainWiki(), "xwikiobjects")+`
+		SELECT ARRAY(SELECT xwo_name::text FROM `+t.Table(MainWiki, "xwikiobjects")+`
 		             WHERE xwo_classname = 'XWiki.XWikiServerClass' AND xwo_name <> 'XWiki.XWikiServerClassTemplate'),
 		       ARRAY(SELECT schema FROM (`+ourTriggers+`) t WHERE enabled GROUP BY schema HAVING count(*) = 2)`,
 	).Scan(&descriptors, &watched)
 	if postgres.Code(err) == undefinedTable {
-		return nil, t.noTables(t.mainWiki())
+		return nil, t.noTables(MainWiki)
 	}
 	if err != nil {
 		return nil, err
@@ -91,7 +88,7 @@ func (t Tables) Wikis(ctx context.Context) ([]Wiki, error) {
 	var subwikis []string
 	for _, page := range descriptors {
 		name, isDescriptor := strings.CutPrefix(page, descriptor)
-		if id := strings.ToLower(name); isDescriptor && id != "" && id != t.mainWiki() && !strings.ContainsAny(id, `.:\`) {
+		if id := strings.ToLower(name); isDescriptor && id != "" && id != MainWiki && !strings.ContainsAny(id, `.:\`) {
 			subwikis = append(subwikis, id)
 		}
 	}
@@ -99,7 +96,7 @@ func (t Tables) Wikis(ctx context.Context) ([]Wiki, error) {
 	slices.Sort(watched)
 	var wikis []Wiki
 	taken := map[string]bool{}
-	for _, id := range append([]string{t.mainWiki()}, subwikis...) {
+	for _, id := range append([]string{MainWiki}, subwikis...) {
 		// A second descriptor that leads to the same tables would run their jobs twice.
 		if schema := t.Schema(id); !taken[schema] {
 			_, isWatched := slices.BinarySearch(watched, schema)

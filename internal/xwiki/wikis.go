@@ -58,7 +58,7 @@ func (a *Adapter) listWikis(ctx context.Context, patience time.Duration) (wikis 
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if !a.hasTables.Load() {
-		err = a.Tables.find(ctx, a.Tables.mainWiki())
+		err = a.Tables.find(ctx, MainWiki)
 	}
 	if err == nil {
 		wikis, err = a.Tables.Wikis(ctx)
