@@ -41,10 +41,11 @@ type rig struct {
 	t testing.TB
 	Ledger
 	store pages.Store
+	deaf  bool // its member gets no notifications
 }
 
 func newRig(t testing.TB, pool *pgxpool.Pool) *rig {
-	return &rig{t, Ledger{pool}, pages.Store{Pool: pool}}
+	return &rig{t: t, Ledger: Ledger{pool}, store: pages.Store{Pool: pool}}
 }
 
 func (r *rig) start(slots int, do doFunc) *Service {
@@ -53,7 +54,9 @@ func (r *rig) start(slots int, do doFunc) *Service {
 	member, err := lock.New(r.Pool, lock.Config{ID: "a", Scheduler: true, Lease: 10 * time.Second, Log: log})
 	pgtest.Must(r.t, err)
 	s := New(Config{Pool: r.Pool, Member: member, Listener: listener, Do: do, MaxRuns: slots, Log: log})
-	pgtest.Background(r.t, listener.Run)
+	if !r.deaf {
+		pgtest.Background(r.t, listener.Run)
+	}
 	pgtest.Background(r.t, s.Run)
 	pgtest.Background(r.t, func(ctx context.Context) {
 		member.Run(ctx, s.Lead)
@@ -234,6 +237,24 @@ func TestABrokenOrLockedPageStopsNoOther(t *testing.T) {
 	}
 }
 
+func TestNoRunStartsFromAStalePageEvenWithNoNotifications(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pgtest.Pool(t))
+	r.deaf = true
+	r.put("p", everySecond)
+	r.start(0, succeed)
+	r.await("p", Succeeded, 1)
+	edited := r.put("p", everySecond, "name: edited")
+	committed := time.Now()
+	r.trigger(r.put("new", never))
+	r.await("new", Succeeded, 1)
+	for _, run := range r.await("p", Succeeded, len(r.runs("p", ""))+1) {
+		if run.ScheduledAt.After(committed) && *run.Revision != edited.Revision {
+			t.Errorf("tick %s ran at revision %d", run.ScheduledAt, *run.Revision)
+		}
+	}
+}
+
 func TestNothingStartsInMaintenance(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, pgtest.Pool(t))
@@ -243,8 +264,9 @@ func TestNothingStartsInMaintenance(t *testing.T) {
 	// With no notification, so that only the statement's own check can stop it.
 	r.exec("UPDATE soloist.maintenance SET paused = true, changed_at = clock_timestamp()")
 	paused := time.Now()
+	time.Sleep(1200 * time.Millisecond) // a tick, which must not run
 	r.trigger(page)
-	time.Sleep(2500 * time.Millisecond) // two ticks, which must not run
+	time.Sleep(1200 * time.Millisecond)
 	resumed := time.Now()
 	pgtest.Must(t, r.SetPaused(t.Context(), false, "ann"))
 
