@@ -99,6 +99,7 @@ func writeResults(ctx context.Context, pool *pgxpool.Pool, results []*result, no
 		})
 		return err
 	})
+	queueTurns(batch, results)
 	if notify {
 		batch.Queue("NOTIFY " + runsChannel)
 	}
@@ -145,6 +146,9 @@ func (r *runner) save(ctx context.Context) (time.Duration, error) {
 	r.unsaved = slices.Delete(r.unsaved, 0, n)
 	for _, saved := range results {
 		delete(r.active, saved.claimKey)
+		if r.observer != nil && saved.final {
+			r.observer.Ended(saved.state)
+		}
 	}
 	if r.term != nil {
 		r.saved = append(r.saved, results...)

@@ -45,9 +45,22 @@ type interruption struct {
 
 func (i interruption) Error() string { return i.reason }
 
+// Observer counts what this process does. Its methods must be quick.
+type Observer interface {
+	// Started is told how long after its tick a run's first attempt began. It
+	// hears of no trigger and no catch-up.
+	Started(late time.Duration)
+	// Ended is told what came of a run's last attempt, once that is saved.
+	Ended(State)
+}
+
+// Observe sets the observer. Call it before Run.
+func (s *Service) Observe(o Observer) { s.runner.observer = o }
+
 // runner holds this process's executions. It outlives terms.
 type runner struct {
 	*Service
+	observer       Observer // may be nil
 	unsavedResults loop.Signal
 	check          loop.Signal
 	// claiming is held from before runs are marked running until they are in
@@ -96,6 +109,9 @@ func (r *runner) start(term *lock.Term, page *pages.Page, run *openRun) *executi
 	go func() { // drain waits for it, by way of active
 		defer cancel(nil)
 		if term.Trusted() {
+			if r.observer != nil && cause == Tick && outcome.attempt == 1 {
+				r.observer.Started(r.clock.now().Sub(scheduledAt))
+			}
 			r.perform(ctx, page, outcome, action.Run{
 				ID: outcome.id, Page: page.ID, ScheduledAt: scheduledAt, Member: r.Member.ID(), Term: term.Number,
 				Attempt: outcome.attempt, IdempotencyKey: idempotencyKey(page.ID, scheduledAt, cause, outcome.id), Triggered: cause == Trigger,
