@@ -7,20 +7,12 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/internal/postgres"
 )
 
-const (
-	// hold is how long a claim is safe even if its process is declared gone. It
-	// is trusted for half of that, and then renewed before the final dot.
-	hold = time.Second
-
-	// After a 4xx. A hundred attempts take nearly four days.
-	firstBackoff   = 2 * time.Second
-	longestBackoff = time.Hour
-	maxAttempts    = 100
-)
+// hold is how long a claim is safe even if its process is declared gone. It is
+// trusted for half of that, and then renewed before the final dot.
+const hold = time.Second
 
 // claimed is a mail that this process may send.
 type claimed struct {
@@ -65,9 +57,11 @@ func (s *Service) untilSendable(ctx context.Context) (wait time.Duration, err er
 
 // claim takes the mails that have waited longest, notices first. A mail goes
 // to its user's present address.
-func (s *Service) claim(ctx context.Context, claim int64, limit int) ([]claimed, error) {
+func (s *Service) claim(ctx context.Context, claim int64, limit int64) (mails []claimed, err error) {
 	asked := time.Now()
-	mails, err := postgres.All[claimed](ctx, s.Pool, `
+	batch := &pgx.Batch{}
+	batch.Queue(postgres.IndexPlan)
+	batch.Queue(`
 		WITH claimed AS (
 		    UPDATE soloist.mails m
 		    SET state = 'sending', member = $1, incarnation = $2, claim = $3, due_at = now() + $4::interval,
@@ -83,7 +77,12 @@ func (s *Service) claim(ctx context.Context, claim int64, limit int) ([]claimed,
 		SELECT id, kind, coalesce(user_id, '') AS "user", recipient, message_id, subject, body, events, attempts, uncertain, created_at,
 		       coalesce((SELECT time_zone FROM soloist.users WHERE id = user_id), 'UTC') AS time_zone
 		FROM claimed ORDER BY kind <> 'notice', id`,
-		s.Member.ID(), s.Member.Incarnation(), claim, hold, s.Relay.domain(), limit)
+		s.Member.ID(), s.Member.Incarnation(), claim, hold, s.Relay.domain(), limit,
+	).Query(func(rows pgx.Rows) (err error) {
+		mails, err = pgx.CollectRows(rows, pgx.RowToStructByNameLax[claimed])
+		return err
+	})
+	err = s.Pool.SendBatch(ctx, batch).Close()
 	for i := range mails {
 		mails[i].claim, mails[i].heldAt = claim, asked
 	}
@@ -119,48 +118,4 @@ func (s *Service) release(ctx context.Context, which string, arguments ...any) e
 		    WHERE state = 'sending' AND `+which+` RETURNING 1
 		) `+wakeAll+` FROM released LIMIT 1`, arguments...)
 	return err
-}
-
-// verdict is what an attempt makes of a mail.
-type verdict struct {
-	state     State
-	attempts  int
-	uncertain bool
-	backoff   time.Duration
-	reason    string
-}
-
-func judge(m *claimed, r result) verdict {
-	v := verdict{state: Pending, attempts: m.Attempts + 1, uncertain: m.Uncertain, reason: r.reason}
-	v.backoff = loop.Backoff(v.attempts, firstBackoff, longestBackoff)
-	switch r.outcome {
-	case accepted:
-		v.state = Sent
-	case refused:
-		v.state = Failed
-	case deferred:
-		if v.attempts >= maxAttempts {
-			v.state = Failed
-		}
-	case unanswered:
-		if v.uncertain = true; m.Uncertain {
-			v.state = Failed
-		}
-	default: // the relay's fault. The mail goes to the back, in case it is the cause.
-		v.attempts, v.backoff = m.Attempts, 0
-	}
-	return v
-}
-
-// record saves a verdict. That a mail was sent is true whoever holds it now.
-func (s *Service) record(ctx context.Context, m *claimed, v verdict) error {
-	batch := &pgx.Batch{}
-	batch.Queue(postgres.IndexPlan)
-	batch.Queue(`
-		UPDATE soloist.mails
-		SET state = $3, attempts = $4, uncertain = $5, due_at = now() + $6::interval, reason = $7,
-		    finished_at = CASE WHEN $3 <> 'pending' THEN now() END
-		WHERE id = $1 AND ($3 = 'sent' OR claim = $2 AND state = 'sending')`,
-		m.ID, m.claim, v.state, v.attempts, v.uncertain, v.backoff, v.reason)
-	return s.Pool.SendBatch(ctx, batch).Close()
 }

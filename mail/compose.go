@@ -30,9 +30,10 @@ var composeMails = fmt.Sprintf(`
 	INSERT INTO soloist.mails (kind, owner, user_id, recipient, events)
 	SELECT $1, $2, user_id, email, array_agg(event) FROM taken GROUP BY user_id, email`, usersPerBatch, maxEvents)
 
+// IS NULL would tempt the planner to search all the live rows for each user.
 var (
-	composeLiveMails   = fmt.Sprintf(composeMails, "digest_at IS NULL AND owner = $2 AND date <= now() - $3::interval ORDER BY date", "digest_at IS NULL")
-	composeDigestMails = fmt.Sprintf(composeMails, "digest_at <= now() ORDER BY digest_at", "digest_at IS NOT NULL")
+	composeLiveMails   = fmt.Sprintf(composeMails, "digest_at IS NULL AND owner = $2 AND date <= now() - $3::interval ORDER BY date", "num_nulls(digest_at) = 1")
+	composeDigestMails = fmt.Sprintf(composeMails, "digest_at <= now() ORDER BY digest_at", "num_nulls(digest_at) = 0")
 )
 
 // composeLive returns the step for the live mail of one owner.

@@ -3,6 +3,8 @@ package mail
 import (
 	"context"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/soloist/soloist/internal/postgres"
 )
 
@@ -57,6 +59,14 @@ const prefilterEvents = `
 // batchStep does one batch of some work, and says how much that was. It is
 // repeated until it says 0.
 type batchStep func(context.Context, postgres.DB) (int64, error)
+
+// take does one batch. The tables fill faster than their statistics follow.
+func (step batchStep) take(ctx context.Context, tx pgx.Tx) (int64, error) {
+	if _, err := tx.Exec(ctx, postgres.IndexPlan); err != nil {
+		return 0, err
+	}
+	return step(ctx, tx)
+}
 
 // prefilter returns the step for the events of one owner, whose pending mail
 // goes to heir.

@@ -2,9 +2,9 @@ package mail
 
 import (
 	"context"
-	"math"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// A claim is sized to last about claimLasts, so that a notice waits no longer.
-	claimLasts   = hold / 4
+	// A claim is sized to last about claimLasts, so that a notice does not wait long.
+	claimLasts   = hold / 8
 	largestClaim = 256
 	// idleConnection is how long a connection is kept for the next mail.
 	idleConnection = 5 * time.Second
@@ -26,15 +26,17 @@ const (
 	lastWords = 2 * time.Second
 )
 
-// sender is one loop that claims mail, and hands it to a goroutine for each
-// connection. Each records a result before it takes the next mail, so a crash
-// repeats at most one mail for each connection.
+// sender is a pipeline: claim a batch, hand its mails out, send, record. A
+// connection holds back its final dot until its last result is saved, so a
+// crash repeats at most one mail for each connection.
 type sender struct {
 	*Service
 	cutOff, saving context.Context
+	batches        chan []claimed
 	queue          chan *claimed
+	verdicts       chan verdict
 	limiter        *rate.Limiter
-	claimSize      int
+	claimSize      atomic.Int64
 
 	mu        sync.Mutex
 	problem   string // with the relay
@@ -47,23 +49,39 @@ func newSender(cutOff context.Context, s *Service) *sender {
 	if s.Relay.Rate > 0 {
 		limit = rate.Limit(s.Relay.Rate)
 	}
-	return &sender{Service: s, cutOff: cutOff, queue: make(chan *claimed), limiter: rate.NewLimiter(limit, 1), claimSize: 1}
+	return &sender{
+		Service: s, cutOff: cutOff, limiter: rate.NewLimiter(limit, 1),
+		batches: make(chan []claimed), queue: make(chan *claimed), verdicts: make(chan verdict, s.Relay.Connections),
+	}
 }
 
 func (s *sender) run(ctx context.Context) {
 	var abandon context.CancelFunc
 	s.saving, abandon = loop.Linger(s.cutOff, lastWords)
 	defer abandon()
-	var connections sync.WaitGroup
-	for range s.Relay.Connections {
-		connections.Go(func() { s.serve(ctx) })
-	}
-	loop.Run(ctx, s.Log, "claim mail", s.sendable, s.dispatch)
-	close(s.queue)
-	connections.Wait()
+	var stages sync.WaitGroup
+	stages.Go(func() {
+		defer close(s.queue)
+		for batch := range s.batches {
+			s.handOut(ctx, batch)
+		}
+	})
+	stages.Go(func() {
+		defer close(s.verdicts)
+		var connections sync.WaitGroup
+		for range s.Relay.Connections {
+			connections.Go(func() { s.serve(ctx) })
+		}
+		connections.Wait()
+	})
+	stages.Go(func() { s.recordAll(s.saving, s.verdicts) })
+	loop.Run(ctx, s.Log, "claim mail", s.sendable, s.claimBatches)
+	close(s.batches)
+	stages.Wait()
 }
 
-func (s *sender) dispatch(ctx context.Context) (time.Duration, error) {
+// claimBatches works one batch ahead of the connections.
+func (s *sender) claimBatches(ctx context.Context) (time.Duration, error) {
 	down, wait := s.relayState()
 	if wait > 0 {
 		return wait, nil
@@ -77,56 +95,68 @@ func (s *sender) dispatch(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	if down {
-		s.claimSize = 1
+		s.claimSize.Store(1)
 		s.noteProbe()
 	}
-	began := time.Now()
-	handed, err := s.handOut(ctx)
-	if handed == 0 {
-		return lockedPause, err
-	}
-	pace := float64(handed) * float64(claimLasts) / float64(time.Since(began))
-	s.claimSize = int(max(1, min(math.Ceil(pace), float64(2*handed), largestClaim)))
-	return 0, err
-}
-
-// handOut claims a batch, and puts back what it could not give to a connection.
-func (s *sender) handOut(ctx context.Context) (handed int, err error) {
-	claim, given := rand.Int64(), []int64{}
-	// A stop does not cancel this statement, which could still commit after the release.
-	asking, cancel := context.WithTimeout(s.cutOff, postgres.Timeout)
-	defer cancel()
-	mails, err := s.claim(asking, claim, s.claimSize)
-	defer func() {
-		if err != nil || len(given) < len(mails) {
-			s.persist(s.saving, "put mail back", func(ctx context.Context) error {
-				return s.release(ctx, "claim = $1 AND id <> ALL ($2)", claim, given)
-			})
+	wait = lockedPause
+	for began := time.Now(); time.Since(began) < hold && ctx.Err() == nil; {
+		batch, err := s.claimOrPutBack()
+		if err != nil || len(batch) == 0 {
+			return wait, err
 		}
-	}()
-	for i := range mails {
-		if mails[i].stories == nil && err == nil {
-			err = s.loadStories(ctx, mails[i:])
-		}
-		if down, _ := s.relayState(); err != nil || down && i > 0 || s.limiter.Wait(ctx) != nil {
+		s.batches <- batch
+		wait = 0
+		if down, _ := s.relayState(); down {
 			break
 		}
-		m := mails[i]
-		mails[i].stories = nil // so that a batch of digests is never in memory whole
-		select {
-		case s.queue <- &m:
-			given = append(given, m.ID)
-		case <-ctx.Done():
-			return len(given), nil
-		}
 	}
-	return len(given), err
+	return 0, nil
+}
+
+// claimOrPutBack is not canceled by a stop: the claim could still commit after it was put back.
+func (s *sender) claimOrPutBack() ([]claimed, error) {
+	ctx, cancel := context.WithTimeout(s.cutOff, postgres.Timeout)
+	defer cancel()
+	claim := rand.Int64()
+	batch, err := s.claim(ctx, claim, max(1, s.claimSize.Load()))
+	if err != nil {
+		s.putBack("claim = $1", claim)
+	}
+	return batch, err
+}
+
+// handOut puts back what it cannot give to a connection.
+func (s *sender) handOut(ctx context.Context, batch []claimed) {
+	began := time.Now()
+	for i := range batch {
+		if batch[i].stories == nil {
+			s.persist(ctx, "read the events of a mail", func(ctx context.Context) error { return s.loadStories(ctx, batch[i:]) })
+		}
+		m := batch[i]
+		batch[i].stories = nil // so that a batch of digests is never in memory whole
+		if down, _ := s.relayState(); (!down || i == 0) && s.limiter.Wait(ctx) == nil {
+			select {
+			case s.queue <- &m:
+				continue
+			case <-ctx.Done():
+			}
+		}
+		var rest []int64
+		for _, m := range batch[i:] {
+			rest = append(rest, m.ID)
+		}
+		s.putBack("claim = $1 AND id = ANY ($2)", m.claim, rest)
+		return
+	}
+	pace := float64(len(batch)) * float64(claimLasts) / float64(time.Since(began))
+	s.claimSize.Store(int64(min(pace, float64(2*len(batch)), largestClaim)))
 }
 
 // serve sends mails over one connection, which it opens and closes as needed.
 func (s *sender) serve(ctx context.Context) {
 	c := &connection{relay: s.Relay}
 	defer c.quit()
+	var saved sync.WaitGroup
 	idle := time.NewTimer(idleConnection)
 	defer idle.Stop()
 	for {
@@ -137,36 +167,38 @@ func (s *sender) serve(ctx context.Context) {
 			if !more {
 				return
 			}
-			s.conclude(m, s.attempt(ctx, c, m))
+			s.conclude(m, s.attempt(ctx, c, m, &saved), &saved)
 			idle.Reset(idleConnection)
 		}
 	}
 }
 
-func (s *sender) attempt(ctx context.Context, c *connection, m *claimed) result {
+func (s *sender) attempt(ctx context.Context, c *connection, m *claimed, saved *sync.WaitGroup) result {
 	message, err := s.Templates.render(m, s.Relay.From)
 	if err != nil {
 		return result{refused, "cannot write the mail: " + err.Error()}
 	}
-	return c.send(ctx, s.cutOff, m.Recipient, message, func() error { return s.confirm(ctx, m) })
+	return c.send(ctx, s.cutOff, m.Recipient, message, func() error {
+		saved.Wait()
+		return s.confirm(ctx, m)
+	})
 }
 
-func (s *sender) conclude(m *claimed, r result) {
+func (s *sender) conclude(m *claimed, r result, saved *sync.WaitGroup) {
 	r.reason = postgres.Text(r.reason)
 	s.noteRelay(r)
-	v := judge(m, r)
-	s.persist(s.saving, "record a mail", func(ctx context.Context) error {
-		if r.outcome == withheld || r.outcome == unreachable {
-			return s.release(ctx, "claim = $1 AND id = $2", m.claim, m.ID)
-		}
-		return s.record(ctx, m, v)
-	})
-	switch v.state {
-	case Failed:
-		s.Log.Warn("a mail has failed", "mail", m.ID, "reason", v.reason)
-	case Pending:
-		s.sendable.Send()
+	if r.outcome == withheld || r.outcome == unreachable {
+		s.putBack("claim = $1 AND id = $2", m.claim, m.ID)
+		return
 	}
+	v := judge(m, r)
+	v.saved = saved
+	saved.Add(1)
+	s.verdicts <- v
+}
+
+func (s *sender) putBack(which string, arguments ...any) {
+	s.persist(s.saving, "put mail back", func(ctx context.Context) error { return s.release(ctx, which, arguments...) })
 }
 
 // relayState says whether the relay is away, and how long to leave it alone.

@@ -118,7 +118,11 @@ func (s *Service) prepare(ctx context.Context) (wait time.Duration, err error) {
 	wait = lockedPause
 	for _, step := range steps {
 		for began := time.Now(); time.Since(began) < turn; {
-			done, err := step(ctx, s.Pool)
+			var done int64
+			err := pgx.BeginFunc(ctx, s.Pool, func(tx pgx.Tx) (err error) {
+				done, err = step.take(ctx, tx)
+				return err
+			})
 			if err != nil {
 				return 0, err
 			}

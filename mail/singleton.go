@@ -64,7 +64,7 @@ func perform(ctx context.Context, task *tasks.Task, stages []stage) error {
 	for _, stage := range stages {
 		for total, done := int64(0), int64(1); done > 0; {
 			err := task.Term.Tx(ctx, func(tx pgx.Tx) (err error) {
-				if done, err = stage.step(ctx, tx); err == nil {
+				if done, err = stage.step.take(ctx, tx); err == nil {
 					_, err = tx.Exec(ctx, wakeAll)
 				}
 				return err

@@ -52,11 +52,12 @@ func (s *Service) loadStories(ctx context.Context, mails []claimed) error {
 		}
 		numbers = append(numbers, m.Events...)
 	}
-	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
-	defer cancel()
 	stories, err := postgres.All[Story](ctx, s.Pool, `
 		SELECT number, type, wiki, page, title, left(summary, $2 + 1) AS summary, url, author, date
 		FROM soloist.events WHERE number = ANY ($1)`, numbers, shownSummary)
+	if err != nil {
+		return err
+	}
 	byNumber := make(map[int64]Story, len(stories))
 	for _, story := range stories {
 		byNumber[story.Number] = story.harmless()
@@ -67,7 +68,7 @@ func (s *Service) loadStories(ctx context.Context, mails []claimed) error {
 			mails[i].stories[j] = byNumber[number]
 		}
 	}
-	return err
+	return nil
 }
 
 // harmless keeps an app's text from forging lines or links, in any template.
