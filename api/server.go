@@ -76,6 +76,7 @@ func NewHandler(config Config) http.Handler {
 		s.clusterRoutes()
 		s.pageRoutes()
 		s.runRoutes()
+		s.whyRoute()
 		s.taskRoutes()
 		s.mailRoutes()
 		s.indexRoutes()

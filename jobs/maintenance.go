@@ -29,9 +29,21 @@ func (m *Maintenance) scan(row pgx.Row) error { return row.Scan(&m.Paused, &m.Ch
 // page's missed.
 func (l Ledger) SetPaused(ctx context.Context, paused bool, by string) error {
 	_, err := l.Pool.Exec(ctx, `
-		UPDATE soloist.maintenance SET paused = $1, changed_at = clock_timestamp(), changed_by = $2
-		WHERE paused <> $1 RETURNING pg_notify($3, '')`, paused, by, runsChannel)
+		WITH changed AS (
+		    UPDATE soloist.maintenance m SET paused = $1, changed_at = clock_timestamp(), changed_by = $2
+		    FROM (SELECT * FROM soloist.maintenance FOR UPDATE) was
+		    WHERE was.paused <> $1
+		    RETURNING was.changed_at AS since, was.changed_by AS who, m.changed_at AS until, pg_notify($3, '')
+		)
+		INSERT INTO soloist.pauses SELECT since, who, until, $2 FROM changed WHERE NOT $1
+		ON CONFLICT DO NOTHING`, paused, by, runsChannel)
 	return err
+}
+
+// prunePauses is a Pruner. Pauses are too few to need batches.
+func (l Ledger) prunePauses(ctx context.Context, keep time.Duration, _ int) (int64, error) {
+	deleted, err := l.Pool.Exec(ctx, "DELETE FROM soloist.pauses WHERE ended_at < now() - $1::interval", keep)
+	return deleted.RowsAffected(), err
 }
 
 // Health reads maintenance, and says what keeps pages from running.

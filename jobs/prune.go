@@ -18,7 +18,7 @@ const pruneBatch = 5000
 // Pruner deletes up to limit rows that are older than keep, and says how many.
 type Pruner func(ctx context.Context, keep time.Duration, limit int) (int64, error)
 
-// PruneKind is the task that trims history: runs, revisions, terms, and
+// PruneKind is the task that trims history: runs, revisions, terms, pauses, and
 // whatever more adds.
 func PruneKind(pool *pgxpool.Pool, keep time.Duration, more ...Pruner) tasks.Kind {
 	terms := func(ctx context.Context, keep time.Duration, _ int) (int64, error) {
@@ -28,7 +28,7 @@ func PruneKind(pool *pgxpool.Pool, keep time.Duration, more ...Pruner) tasks.Kin
 		Name: "prune", Every: min(max(keep/2, time.Second), time.Hour), Timeout: time.Hour, Attempts: 3,
 		Work: func(ctx context.Context, task *tasks.Task) error {
 			var total int64
-			for _, prune := range append([]Pruner{runPruner(pool), pages.Store{Pool: pool}.PruneRevisions, terms}, more...) {
+			for _, prune := range append([]Pruner{runPruner(pool), pages.Store{Pool: pool}.PruneRevisions, terms, Ledger{Pool: pool}.prunePauses}, more...) {
 				for deleted := int64(pruneBatch); deleted >= pruneBatch; {
 					var err error
 					if deleted, err = prune(ctx, keep, pruneBatch); err != nil {

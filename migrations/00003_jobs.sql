@@ -71,6 +71,14 @@ CREATE TABLE soloist.maintenance (
 );
 INSERT INTO soloist.maintenance DEFAULT VALUES;
 
+-- Each pause that has ended, so that a missed tick can be explained later.
+CREATE TABLE soloist.pauses (
+    began_at timestamptz PRIMARY KEY,
+    began_by text NOT NULL,
+    ended_at timestamptz NOT NULL,
+    ended_by text NOT NULL
+);
+
 -- When each kind of task last ran to its end.
 CREATE TABLE soloist.task_times (
     kind     text NOT NULL,
@@ -129,5 +137,5 @@ CREATE TRIGGER follow AFTER INSERT OR UPDATE OR DELETE ON soloist.pages FOR EACH
 
 -- +goose Down
 DROP FUNCTION soloist.follow_page CASCADE;
-DROP TABLE soloist.task_times, soloist.maintenance, soloist.runs, soloist.lapses, soloist.schedules;
+DROP TABLE soloist.task_times, soloist.pauses, soloist.maintenance, soloist.runs, soloist.lapses, soloist.schedules;
 DROP TYPE soloist.run_cause, soloist.run_state;

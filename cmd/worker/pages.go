@@ -21,6 +21,7 @@ type pagesCommand struct {
 	List       pagesListCommand      `cmd:"" help:"List pages."`
 	Show       pagesShowCommand      `cmd:"" help:"Show a page."`
 	Revisions  pagesRevisionsCommand `cmd:"" help:"List who changed what in a page, and when."`
+	Why        pagesWhyCommand       `cmd:"" help:"Say why a page did or did not run at some time."`
 	Apply      pagesApplyCommand     `cmd:"" help:"Create or replace pages from files, all or none."`
 	Export     pagesExportCommand    `cmd:"" help:"Print pages in the form that apply reads."`
 	Delete     pagesDeleteCommand    `cmd:"" help:"Delete a page. Its history stays."`

@@ -51,11 +51,7 @@ func (s *Service) kind(name string) (Kind, error) {
 	if i >= 0 {
 		return s.kinds[i], nil
 	}
-	var names []string
-	for _, k := range s.kinds {
-		names = append(names, k.Name)
-	}
-	return Kind{}, fault.Fieldf("kind", "%.40q is not one of %v", name, names)
+	return Kind{}, fault.Fieldf("kind", "%.40q is not one of %v", name, s.Kinds())
 }
 
 func (s *Service) argsFor(kind Kind, byAdministrator bool) args {

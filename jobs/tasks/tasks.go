@@ -116,6 +116,14 @@ func New(config Config) (*Service, error) {
 // Register adds kinds. Call it before Run.
 func (s *Service) Register(kinds ...Kind) { s.kinds = append(s.kinds, kinds...) }
 
+// Kinds names the kinds that were registered.
+func (s *Service) Kinds() (names []string) {
+	for _, k := range s.kinds {
+		names = append(names, k.Name)
+	}
+	return names
+}
+
 // Run serves this member's queue until ctx ends, and then waits for its tasks.
 func (s *Service) Run(ctx context.Context) {
 	// Our tasks would be taken for lost before the cluster knows of us.
