@@ -2,6 +2,7 @@ package index
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
@@ -122,11 +123,20 @@ func (s Store) Search(ctx context.Context, q Query) (paging.List[Entry], error) 
 	if err != nil {
 		return paging.List[Entry]{}, err
 	}
+	search := paging.Search{
+		Table: "soloist.index_entries", Key: "id, version", Where: "scope = $1 AND (id, version) > ($6, $7) AND ($5 <> 'true' OR repository = '')",
+		Match: `($4::tsquery IS NULL OR words @@ $4)
+			AND ($5 = '' OR ($5 = 'true') = coalesce((SELECT true FROM ` + held + ` held WHERE ` + heldHere + ` LIMIT 1), false))`,
+		Limit: "$8",
+	}
+	if searchTerms(q.Text) != nil {
+		search.Indexed = "words @@ $4"
+	}
 	return paging.Fetch(q.Request, extension.Ref{}, func(e Entry) extension.Ref { return e.Ref }, func(after extension.Ref, limit int) (entries []Entry, err error) {
 		batch := &pgx.Batch{}
 		// Starting parallel workers takes longer than the whole search.
 		batch.Queue("SELECT set_config('max_parallel_workers_per_gather', '0', true)")
-		batch.Queue(searchEntries, s.Scope, namespace, q.Wiki != "", searchTerms(q.Text), q.Installed, after.ID, after.Version, limit).
+		batch.Queue(fmt.Sprintf(searchEntries, search.SQL()), s.Scope, namespace, q.Wiki != "", searchTerms(q.Text), q.Installed, after.ID, after.Version, limit).
 			Query(func(rows pgx.Rows) (err error) {
 				entries, err = pgx.CollectRows(rows, pgx.RowTo[Entry])
 				return err
@@ -145,12 +155,7 @@ const (
 		           'repositories', known.repositories, 'installed', had.members IS NOT NULL, 'members', coalesce(had.members, '{}'),
 		           'core', had.core, 'namespaces', had.namespaces, 'reason', v.reason, 'assumed', v.assumed,
 		           'compatible_version', CASE WHEN v.id IS NULL AND had.core THEN e.version ELSE v.version END))
-		FROM (SELECT DISTINCT id, version FROM soloist.index_entries e
-		      WHERE scope = $1 AND (id, version) > ($6, $7)
-		        AND ($4::tsquery IS NULL OR words @@ $4)
-		        AND ($5 <> 'true' OR repository = '')
-		        AND ($5 = '' OR ($5 = 'true') = coalesce((SELECT true FROM ` + held + ` held WHERE ` + heldHere + ` LIMIT 1), false))
-		      ORDER BY id, version LIMIT $8) e
+		FROM %s e
 		CROSS JOIN LATERAL (
 		    SELECT (array_agg(data ORDER BY repository = '', repository))[1] AS data, array_remove(array_agg(repository ORDER BY repository), '') AS repositories
 		    FROM soloist.index_entries WHERE (scope, id, version) = ($1, e.id, e.version)) known

@@ -110,12 +110,11 @@ func servePeer(settings string) error {
 	})
 }
 
-// start runs the peer as a process, which stop kills.
-func (p peer) start(t testing.TB) (process *os.Process, stop func()) {
+// start runs the peer as a process, until the test ends.
+func (p peer) start(t testing.TB) *os.Process {
 	cmd := exec.Command(os.Args[0])
 	cmd.Env, cmd.Stderr = []string{peerVariable + "=" + string(must(json.Marshal(p))(t))}, os.Stderr
 	pgtest.Must(t, child.Start(cmd, syscall.SIGKILL))
-	stop = func() { _ = cmd.Process.Kill(); _ = cmd.Wait() }
-	t.Cleanup(stop)
-	return cmd.Process, stop
+	t.Cleanup(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
+	return cmd.Process
 }

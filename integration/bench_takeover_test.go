@@ -53,7 +53,7 @@ func peerContest(b *testing.B, server *pgtest.Server, p peer) contest {
 	c := newClusterOn(b, server.Database(b))
 	p.Database, p.App, p.Jobs, p.Period = c.url, c.app.serve(b).url(), 1, time.Second
 	processes := map[string]*os.Process{}
-	start := func(id string) { p.ID = id; processes[id], _ = p.start(b) }
+	start := func(id string) { p.ID = id; processes[id] = p.start(b) }
 	for _, id := range []string{"a", "b", "c"} {
 		start(id)
 	}

@@ -18,11 +18,28 @@ CREATE TABLE soloist.pages (
     owner      text NOT NULL DEFAULT '', -- who mirrors it here, if anyone
     hold       text NOT NULL DEFAULT '', -- why it does not run, whatever its status
     -- Set by the trigger, whatever a statement says.
+    search     text NOT NULL DEFAULT '',
     revision   bigint NOT NULL DEFAULT 0,
     updated_at timestamptz NOT NULL DEFAULT now(),
     updated_by text NOT NULL DEFAULT ''
 );
 CREATE INDEX pages_by_set ON soloist.pages (set_name) WHERE set_name <> '';
+CREATE INDEX pages_by_status ON soloist.pages (status, id) WHERE status <> 'normal';
+
+-- Every three characters in a row, so that a search for any part of an id or a
+-- name has an index with no extension installed.
+-- +goose StatementBegin
+CREATE FUNCTION soloist.trigrams(haystack text) RETURNS text[] LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
+DECLARE
+    found text[] := '{}';
+BEGIN
+    FOR i IN 1 .. length(haystack) - 2 LOOP
+        found[i] := substr(haystack, i, 3);
+    END LOOP;
+    RETURN found;
+END $$;
+-- +goose StatementEnd
+CREATE INDEX pages_by_text ON soloist.pages USING gin ((soloist.trigrams(search) COLLATE "C")) WITH (gin_pending_list_limit = 256);
 
 -- Each state that a page has had. They outlive the page.
 CREATE TABLE soloist.revisions (
@@ -46,6 +63,7 @@ RETURN coalesce(nullif(current_setting('soloist.actor', true), ''), 'SQL as ' ||
 CREATE FUNCTION soloist.stamp_page() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 BEGIN
+    NEW.search := lower((NEW.id COLLATE "default") || ' ' || NEW.name);
     IF TG_OP = 'INSERT' THEN
         -- A page that is created again goes on counting, so an old ETag never matches it.
         NEW.revision := 1 + coalesce((SELECT max(revision) FROM soloist.revisions WHERE page = NEW.id), 0);
@@ -76,7 +94,7 @@ BEGIN
     IF TG_OP = 'DELETE' THEN
         INSERT INTO soloist.revisions SELECT id, revision + 1, clock_timestamp(), soloist.actor(), NULL FROM changed;
     ELSE
-        INSERT INTO soloist.revisions SELECT id, revision, updated_at, updated_by, to_jsonb(changed) FROM changed
+        INSERT INTO soloist.revisions SELECT id, revision, updated_at, updated_by, to_jsonb(changed) - 'search' FROM changed
         ON CONFLICT DO NOTHING; -- an update that changed nothing
     END IF;
     IF (SELECT count(*) FROM changed) > 100 THEN
@@ -103,4 +121,4 @@ CREATE TRIGGER refuse_truncate BEFORE TRUNCATE ON soloist.pages EXECUTE FUNCTION
 
 -- +goose Down
 DROP TABLE soloist.revisions, soloist.pages;
-DROP FUNCTION soloist.refuse_truncate, soloist.record_pages, soloist.stamp_page, soloist.actor;
+DROP FUNCTION soloist.refuse_truncate, soloist.record_pages, soloist.stamp_page, soloist.actor, soloist.trigrams;

@@ -86,7 +86,7 @@ func (d *decoder) decode(node *yaml.Node, into reflect.Value, path string) error
 			}
 		}
 	case reflect.Int:
-		n, err := strconv.Atoi(strings.TrimSpace(node.Value))
+		n, err := strconv.Atoi(strings.TrimSuffix(strings.TrimSpace(node.Value), ".0"))
 		if err != nil {
 			return fault.Fieldf(path, "must be a whole number")
 		}

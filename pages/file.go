@@ -41,7 +41,7 @@ func Parse(file []byte) ([]Definition, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return found.result()
 		} else if err != nil {
-			return nil, yamlFault(err)
+			return nil, yamlFault(err, text)
 		}
 		items := document.Content
 		if items[0].Kind == yaml.SequenceNode {
@@ -55,9 +55,11 @@ func Parse(file []byte) ([]Definition, error) {
 	}
 }
 
-func yamlFault(err error) error {
+func yamlFault(err error, text []byte) error {
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
 	switch {
+	case bytes.ContainsRune(text, '\u00a0'):
+		message += "; the file holds a no-break space, which YAML does not take for a space"
 	case strings.Contains(message, "alphabetic or numeric character"), strings.Contains(message, "unknown anchor"):
 		message += `; a value that begins with * needs quotes, as in cron: "*/5 * * * * ?"`
 	case strings.Contains(message, "expected ',' or"):

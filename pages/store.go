@@ -8,6 +8,7 @@ import (
 	"math"
 	"reflect"
 	"time"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -98,11 +99,15 @@ type Filter struct {
 // List reads pages in the order of their ids.
 func (s Store) List(ctx context.Context, f Filter) (paging.List[Page], error) {
 	return paging.Fetch(f.Request, "", func(p Page) string { return p.ID }, func(after string, limit int) ([]Page, error) {
-		return query(ctx, s.Pool, `
-			SELECT `+Columns+` FROM soloist.pages p
-			WHERE id > $1 AND ($2 = '' OR status = $2) AND ($3 = '' OR set_name = $3)
-			  AND ($4 = '' OR strpos(lower((id COLLATE "default") || ' ' || name), lower($4)) > 0)
-			ORDER BY id LIMIT $5`, after, f.Status, f.Set, f.Query, limit)
+		search := paging.Search{
+			Table: "soloist.pages", Key: "id", Where: "id > $1 AND ($2 = '' OR status = $2) AND ($3 = '' OR set_name = $3)",
+			Match: "($4 = '' OR strpos(search, lower($4)) > 0)", Limit: "$5",
+		}
+		if utf8.RuneCountInString(f.Query) >= 3 {
+			search.Indexed = `soloist.trigrams(search) COLLATE "C" @> soloist.trigrams(lower($4))`
+		}
+		return query(ctx, s.Pool, "SELECT "+Columns+" FROM "+search.SQL()+" found JOIN soloist.pages p USING (id) ORDER BY id",
+			after, f.Status, f.Set, f.Query, limit)
 	})
 }
 

@@ -169,3 +169,28 @@ func TestAPageThatSQLBrokeShowsItsErrorAndCanBeMended(t *testing.T) {
 	}
 	equal(t, applied(t, s, sqlPages("action", "cron", "extra", "fine"), ApplyOptions{}), "action updated, cron updated, extra updated, fine unchanged")
 }
+
+func TestASearchFindsAnyPartOfAnIDOrNameNearOrFar(t *testing.T) {
+	t.Parallel()
+	s := Store{Pool: pgtest.Pool(t)}
+	pgtest.Exec(t, s.Pool, `
+		INSERT INTO soloist.pages (id, name, cron, action, status)
+		SELECT 'Page' || n, 'Report 100%_' || n % 7, '', '{}', CASE WHEN n % 2 = 0 THEN 'paused' ELSE 'normal' END FROM generate_series(1, 2500) n`)
+	for _, f := range []Filter{{Query: "PORT"}, {Query: "age99"}, {Query: "9 rep"}, {Query: "%_3", Status: Paused}, {Query: "99"}, {Query: "pagx"}, {Query: "ageage"}} {
+		want := pgtest.Value[[]string](t, s.Pool, `
+			SELECT ARRAY(SELECT id FROM soloist.pages WHERE strpos(lower(id || ' ' || name), lower($1)) > 0 AND $2 IN ('', status) ORDER BY id)`, f.Query, f.Status)
+		got := []string{}
+		for f.Limit = 90; ; {
+			list, err := s.List(t.Context(), f)
+			pgtest.Must(t, err)
+			for _, page := range list.Items {
+				got = append(got, page.ID)
+			}
+			if list.Next == nil {
+				break
+			}
+			f.Cursor = *list.Next
+		}
+		equal(t, got, want)
+	}
+}
