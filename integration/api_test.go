@@ -97,6 +97,7 @@ func TestRoutesAnswerAsDocumented(t *testing.T) {
 		{"POST /pages", `[{"id": "x", ` + page + `}, {"id": "y", "cron": "* * * * * ?", "action": {"sql": "x"}}]`, 422, `"location":"body[1].action.sql"`},
 		{"POST /pages", `[{"id": "x", ` + page + `},]`, 422, "not valid JSON"},
 		{"GET /pages/x", "", 404, ""},
+		{"POST /pages?set=a%00b", `[{"id": "x", ` + page + "}]", 422, "set: is not UTF-8"},
 		{"GET /pages/a%00b", "", 422, "NUL"},
 		{"GET /pages?limit=1001", "", 422, "query.limit"},
 		{"GET /pages?cursor=x", "", 422, "cursor"},

@@ -142,4 +142,9 @@ func TestAMistakeGivesOneLineThatSaysWhatToDo(t *testing.T) {
 			t.Errorf("worker %s: %+v", command, got)
 		}
 	}
+	cmd := workerCommand(strings.Fields(serve)...)
+	cmd.Env = append(cmd.Env, "SOLOIST_APP_READY_URL=htp://ann:hunter2@127.0.0.1/")
+	if got := runCommand(t, cmd, ""); !strings.Contains(got.stderr, "SOLOIST_APP_READY_URL") || strings.Contains(got.stderr, "hunter2") {
+		t.Errorf("a bad variable gives %+v", got)
+	}
 }

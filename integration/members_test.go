@@ -66,6 +66,9 @@ func TestAMemberStandsWhileItsReadyURLAnswersOrWhenStandalone(t *testing.T) {
 	defer ready.Close()
 	alone := newCluster(t).start("alone", "--app-ready-url", ready.URL, "--standalone")
 	alone.awaitRole(lock.Singleton)
+	alone.app.stop()
+	alone.putPage("tick", everySecond, "/")
+	alone.awaitWarning("refuses connections")
 
 	a := newCluster(t).start("a", "--app-ready-url", ready.URL)
 	a.awaitWarning("no member stands")

@@ -94,7 +94,7 @@ func (s *scheduler) claim(ctx context.Context, r *round) error {
 		writes.Go(func() error { return s.write(ctx, r, p) })
 	}
 	if err := writes.Wait(); err != nil {
-		s.runner.doubt() // it may have committed
+		s.runner.doubt(r.decisions)
 		return err
 	}
 	for _, p := range parts {

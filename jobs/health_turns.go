@@ -73,7 +73,7 @@ func takeTurns(ctx context.Context, tx pgx.Tx) ([]turn, error) {
 		    UPDATE soloist.troubles SET told = true WHERE recovered_at IS NULL AND failed_at IS NOT NULL AND NOT told
 		    RETURNING page, failed_at, run, reason, recovered_at, false
 		)
-		SELECT page, failed_at, run, left(reason, 300) AS reason, recovered_at, told
+		SELECT page, failed_at, run, soloist.clip(reason, 300) AS reason, recovered_at, told
 		FROM (TABLE recovered UNION ALL TABLE failing) turns WHERE failed_at IS NOT NULL ORDER BY failed_at, page`)
 }
 

@@ -23,8 +23,8 @@ const maxTriggers = 1000
 const (
 	runFacts = `id, page, cause::text, scheduled_at, missed_until, started_at, finished_at, retry_at, state::text, reason, behind,
 		member, term, revision, attempt, triggered_by, canceled_by`
-	runColumns   = runFacts + ", output"
-	briefColumns = runFacts + ", substr(output, 1, 1000) AS output"
+	runColumns = runFacts + ", output"
+	briefColumns = runFacts + ", soloist.clip(output, 1000) AS output"
 )
 
 // Ledger reads and steers runs. It works the same on every member.

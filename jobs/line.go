@@ -15,8 +15,7 @@ const (
 	maxCatchUp = 100
 	// maxWaiting is how many ticks wait behind a run under overlap: wait.
 	maxWaiting = 10
-	// maxQueued is how many open runs a page may have before it takes no more
-	// ticks, as when no slot is free. Those become late, and then overdue.
+	// maxQueued is how many open runs a page may have, as when no slot is free.
 	maxQueued = 1000
 	// triggerWait is how long a trigger waits for its first attempt.
 	triggerWait = time.Hour
@@ -90,8 +89,8 @@ type decision struct {
 type round struct {
 	now       time.Time
 	resumedAt time.Time // when maintenance last ended
-	slots     int       // still free
-	lines     []*line   // whose watermark or runs change
+	free      slots
+	lines     []*line // whose watermark or runs change
 	decisions []decision
 }
 
@@ -109,7 +108,7 @@ func (l *line) plan(r *round) outlook {
 		return outlook{}
 	}
 	before := len(r.decisions)
-	if len(l.runs) < maxQueued {
+	if l.takesTicks(r.now) {
 		l.takeTicks(r)
 	}
 	var o outlook
@@ -126,10 +125,21 @@ func (l *line) plan(r *round) outlook {
 		l.watermark = l.next
 		r.lines = append(r.lines, l)
 	}
-	if len(l.runs) < maxQueued {
+	if l.takesTicks(r.now) {
 		o.wakeAt = earliest(o.wakeAt, l.next)
+	} else {
+		o.wakeAt = earliest(o.wakeAt, r.now.Add(time.Second))
 	}
 	return o
+}
+
+// takesTicks is false while the queue is full, or a run was handed back
+// unstarted and has not been under way for a second since. The ticks of that time
+// become late, and so follow missed when the app is back.
+func (l *line) takesTicks(now time.Time) bool {
+	return len(l.runs) < maxQueued && !slices.ContainsFunc(l.runs, func(run *openRun) bool {
+		return run.claim > 0 && run.startedAt.IsZero() || run.running && run.attempt == 1 && run.claim > 1 && now.Sub(run.startedAt) < time.Second
+	})
 }
 
 // earliest passes over a zero time.
@@ -145,7 +155,7 @@ func (l *line) takeTicks(r *round) {
 	if l.next.IsZero() {
 		return
 	}
-	cutoff, reason := r.now.Add(-lateLimit), "more than a minute late: no scheduler was running, or the page's queue was full"
+	cutoff, reason := r.now.Add(-lateLimit), "more than a minute late: no scheduler was running, the app was down, or the page's queue was full"
 	if r.resumedAt.After(l.next) {
 		reason = "the cluster was paused"
 		if r.resumedAt.After(cutoff) {
@@ -233,7 +243,7 @@ func (l *line) skipOverlaps(r *round) (undecided bool) {
 
 // start takes slots for queued runs, oldest first.
 func (l *line) start(r *round, o *outlook) {
-	alone := l.page.Overlap != pages.OverlapAllow
+	alone, class := l.page.Overlap != pages.OverlapAllow, classOf(l.page)
 	if alone && slices.ContainsFunc(l.runs, func(run *openRun) bool { return run.running }) {
 		return
 	}
@@ -243,11 +253,11 @@ func (l *line) start(r *round, o *outlook) {
 			continue
 		case run.retryAt.After(r.now):
 			o.wakeAt = earliest(o.wakeAt, run.retryAt)
-		case r.slots == 0:
+		case !r.free.admit(class):
 			o.needsSlot = true
 			return
 		default:
-			r.slots--
+			r.free.take(class)
 			run.running = true
 			run.attempt++
 			r.decisions = append(r.decisions, decision{line: l, run: run, state: Running})

@@ -64,13 +64,13 @@ func TestOverdueTicksFollowMissed(t *testing.T) {
 		{pages.MissedSkip, 35, 34, "0-30:missed"},
 		{pages.MissedOnce, 61, 34, "0-0:missed 30c:running 60:queued"},
 	} {
-		r := &round{now: at(c.now), resumedAt: at(c.resumed), slots: 9}
+		r := &round{now: at(c.now), resumedAt: at(c.resumed), free: slots{all: 9}}
 		newLine(30, pages.OverlapSkip, c.missed).plan(r)
 		if got := describe(r.decisions); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
-	r := &round{now: at(86400), slots: 1}
+	r := &round{now: at(86400), free: slots{all: 1}}
 	newLine(1, pages.OverlapSkip, pages.MissedAll).plan(r)
 	if len(r.decisions) != 1+maxCatchUp+61 {
 		t.Errorf("a day of missed: all makes %d entries", len(r.decisions))
@@ -80,7 +80,7 @@ func TestOverdueTicksFollowMissed(t *testing.T) {
 func TestATickIsSkippedOnlyOnEvidence(t *testing.T) {
 	l := newLine(1, pages.OverlapSkip, pages.MissedOnce)
 	l.runs = []*openRun{{id: 7, running: true, attempt: 1, startedAt: at(-5), seenAt: at(0.5)}}
-	r := &round{now: at(2), slots: 9}
+	r := &round{now: at(2), free: slots{all: 9}}
 	if o := l.plan(r); describe(r.decisions) != "0:skipped 1:queued 2:queued" || r.decisions[0].behind != 7 || !o.needsNews {
 		t.Errorf("got %s, %+v", describe(r.decisions), o)
 	}
@@ -94,7 +94,7 @@ func TestATriggerWaitsItsTurnButNotForEver(t *testing.T) {
 		{id: 2, cause: Trigger, scheduledAt: at(-3601)}, {id: 3, cause: Tick, scheduledAt: at(-30)},
 		{id: 4, cause: Trigger, scheduledAt: at(-5)}, {id: 5, cause: Trigger, scheduledAt: at(-4)},
 	}
-	r := &round{now: epoch, slots: 9}
+	r := &round{now: epoch, free: slots{all: 9}}
 	if l.plan(r); describe(r.decisions) != "-5:running" {
 		t.Errorf("got %s", describe(r.decisions))
 	}
@@ -122,8 +122,8 @@ func TestEveryTickIsAccountedForOnce(t *testing.T) {
 				l.ended(spans[run.id])
 				return true
 			})
-			r := &round{now: now, slots: rapid.IntRange(0, 3).Draw(t, "slots")}
-			slots := r.slots
+			r := &round{now: now, free: slots{all: rapid.IntRange(0, 3).Draw(t, "slots")}}
+			free := r.free.all
 			l.plan(r)
 			for _, d := range r.decisions {
 				if d.run.id == 0 {
@@ -143,7 +143,7 @@ func TestEveryTickIsAccountedForOnce(t *testing.T) {
 							t.Fatalf("%s came due during run %d, and ran", tick, other.run)
 						}
 					}
-					if slots--; slots < 0 || tick.After(now) || !tick.After(lastStarted) {
+					if free--; free < 0 || tick.After(now) || !tick.After(lastStarted) {
 						t.Fatalf("%s started early, out of order or with no slot", tick)
 					}
 					length := rapid.SampledFrom([]time.Duration{time.Microsecond, 3 * time.Second, 100 * time.Second}).Draw(t, "length")
@@ -179,10 +179,27 @@ func TestEveryTickIsAccountedForOnce(t *testing.T) {
 	})
 }
 
+func TestTicksBehindARefusedRunBecomeLateAndFollowMissed(t *testing.T) {
+	l := newLine(30, pages.OverlapAllow, pages.MissedSkip)
+	l.runs = []*openRun{{id: 7, cause: Tick, scheduledAt: at(-30), claim: 9, retryAt: at(100)}}
+	for _, step := range []struct {
+		now  float64
+		want string
+	}{{99, ""}, {100, "-30:running"}, {100.1, ""}, {101, "0-30:missed 60:running 90:running"}} {
+		r := &round{now: at(step.now), free: slots{all: 9}}
+		if o := l.plan(r); describe(r.decisions) != step.want || !o.wakeAt.After(r.now) {
+			t.Fatalf("at %v: got %q, %+v", step.now, describe(r.decisions), o)
+		}
+		if run := l.runs[0]; run.running {
+			run.claim, run.startedAt = 10, at(100)
+		}
+	}
+}
+
 func TestTheLineOfWaitingTicksIsBounded(t *testing.T) {
 	l := newLine(1, pages.OverlapWait, pages.MissedOnce)
 	l.runs = []*openRun{{id: 7, running: true, attempt: 1, startedAt: at(-1), seenAt: at(99)}}
-	r := &round{now: at(maxWaiting), slots: 9}
+	r := &round{now: at(maxWaiting), free: slots{all: 9}}
 	l.plan(r)
 	if got := describe(r.decisions); strings.Count(got, "queued") != maxWaiting || !strings.HasSuffix(got, "10:skipped") {
 		t.Errorf("got %s", got)

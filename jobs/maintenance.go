@@ -55,6 +55,16 @@ func (l Ledger) Health(ctx context.Context) (m Maintenance, warnings []string, e
 		warnings = append(warnings, fmt.Sprintf("no run will start: %s paused the cluster at %s; end that with worker resume",
 			m.ChangedBy, m.ChangedAt.Format(time.RFC3339)))
 	}
+	var refusing *string
+	err = l.Pool.QueryRow(ctx, `
+		SELECT (SELECT member FROM (SELECT member, reason FROM soloist.runs WHERE state = 'queued' ORDER BY state, id LIMIT 1000) oldest
+		        WHERE reason = $1 LIMIT 1)`, refusedReason).Scan(&refusing)
+	if err != nil {
+		return m, nil, err
+	}
+	if refusing != nil {
+		warnings = append(warnings, fmt.Sprintf("runs wait because the app of member %q refuses connections; start it, or check --app-url", *refusing))
+	}
 	invalid, err := postgres.Column[string](ctx, l.Pool, "SELECT page FROM soloist.schedules WHERE invalid ORDER BY page LIMIT $1", maxNamedInvalid)
 	for _, id := range invalid {
 		warnings = append(warnings, pages.Subject(id)+" is invalid and will not run; worker pages show gives its error")

@@ -16,8 +16,9 @@ import (
 
 const (
 	firstRetry, slowestRetry = time.Second, 10 * time.Minute
-	// refusedPause is the wait after the app refused a connection.
-	refusedPause = 250 * time.Millisecond
+	// The waits after the app refused a connection.
+	firstRefusedPause, slowestRefusedPause = 250 * time.Millisecond, 5 * time.Second
+	refusedReason                          = "not started: the app refused the connection"
 
 	// giveWay is how long a result may wait while a burst of ticks is being started.
 	giveWay      = 200 * time.Millisecond

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/jobs/action"
@@ -19,8 +21,9 @@ import (
 )
 
 const (
-	checkInterval = 2 * time.Second
-	drainPoll     = 5 * time.Millisecond
+	// doubtFor is far longer than a statement that was cut off can take to commit.
+	doubtFor  = time.Hour
+	drainPoll = 5 * time.Millisecond
 	// lastWords is how long canceled runs have to end and save their results.
 	lastWords = 4 * time.Second
 )
@@ -66,9 +69,12 @@ type runner struct {
 	// claiming is held from before runs are marked running until they are in
 	// active, so that reconcile never takes one of them for an orphan.
 	claiming sync.Mutex
-	busy     atomic.Int64
+	busy     busy
 	inBurst  atomic.Bool // the scheduler has more ticks to start right now
-	inDoubt  atomic.Bool // a claim has failed, and may have committed all the same
+	// doubted are the runs of claims that failed, and may have committed all the
+	// same. Guarded by claiming.
+	doubted  map[tickKey]time.Time
+	refusals rate.Sometimes
 
 	mu      sync.Mutex
 	active  map[claimKey]*execution
@@ -78,10 +84,11 @@ type runner struct {
 }
 
 func newRunner(s *Service) *runner {
-	return &runner{Service: s, unsavedResults: loop.NewSignal(), check: loop.NewSignal(), active: map[claimKey]*execution{}}
+	return &runner{
+		Service: s, unsavedResults: loop.NewSignal(), check: loop.NewSignal(),
+		active: map[claimKey]*execution{}, doubted: map[tickKey]time.Time{}, refusals: rate.Sometimes{Interval: time.Minute},
+	}
 }
-
-func (r *runner) freeSlots() int { return r.MaxRuns - int(r.busy.Load()) }
 
 func (r *runner) find(key claimKey) *execution {
 	r.mu.Lock()
@@ -100,7 +107,8 @@ func (r *runner) start(term *lock.Term, page *pages.Page, run *openRun) *executi
 	ctx, cancel := context.WithCancelCause(context.Background())
 	e := &execution{cancel: cancel}
 	outcome := &result{claimKey: claimKey{run.id, run.claim}, page: page.ID, attempt: run.attempt}
-	r.busy.Add(1)
+	class := classOf(page)
+	r.busy[class].Add(1)
 	r.mu.Lock()
 	r.active[outcome.claimKey] = e
 	r.mu.Unlock()
@@ -122,9 +130,8 @@ func (r *runner) start(term *lock.Term, page *pages.Page, run *openRun) *executi
 		outcome.endedAt = r.clock.now()
 		e.endedAt.Store(&outcome.endedAt)
 		r.finish(outcome)
-		if r.busy.Add(-1) == int64(r.MaxRuns-1) {
-			r.wake.Send()
-		}
+		r.busy[class].Add(-1)
+		r.wake.Send()
 	}()
 	return e
 }
@@ -154,7 +161,11 @@ func (r *runner) perform(ctx context.Context, page *pages.Page, outcome *result,
 		outcome.state = Succeeded
 		return
 	case errors.Is(err, action.ErrNotStarted):
-		outcome.state, outcome.reason, outcome.pause = Queued, "not started: "+err.Error(), refusedPause
+		outcome.state, outcome.reason = Queued, refusedReason
+		outcome.pause = loop.Backoff(int(outcome.claim), firstRefusedPause, slowestRefusedPause)
+		r.refusals.Do(func() {
+			r.Log.Warn("the app refuses connections; its runs wait", "page", page.ID, "run", run.ID, "term", run.Term)
+		})
 		return
 	case errors.As(context.Cause(ctx), &stopped):
 		outcome.state, outcome.reason = stopped.state, stopped.reason
@@ -165,41 +176,52 @@ func (r *runner) perform(ctx context.Context, page *pages.Page, outcome *result,
 		"state", outcome.state, "reason", outcome.reason)
 }
 
-// doubt has reconcile look for runs that were marked running without our knowing.
-func (r *runner) doubt() {
-	r.inDoubt.Store(true)
+// tickKey names a run whose id we may not know.
+type tickKey struct {
+	page        string
+	scheduledAt int64 // microseconds
+}
+
+// doubt notes the runs of a claim that failed. The caller holds claiming.
+func (r *runner) doubt(decisions []decision) {
+	for _, d := range decisions {
+		if d.state == Running && d.run.execution == nil {
+			r.doubted[tickKey{d.line.id, d.run.scheduledAt.UnixMicro()}] = time.Now()
+		}
+	}
 	r.check.Send()
 }
 
 // reconcile compares our executions with the ledger. It stops those that were
-// canceled or declared lost, and hands back runs that we never learned of.
+// canceled or declared lost, and settles runs that are ours and have none.
 func (r *runner) reconcile(ctx context.Context) (time.Duration, error) {
-	// Doubt is never lifted: a claim that was cut off can commit at any later time.
-	if !r.inDoubt.Load() && r.busy.Load() == 0 {
-		return checkInterval, nil
-	}
 	ctx, cancel := context.WithTimeout(ctx, poll)
 	defer cancel()
 	type row struct {
-		ID         int64
-		Claim      int32
-		Page       string
-		Attempt    int
-		CanceledBy *string
+		ID          int64
+		Claim       int32
+		Page        string
+		ScheduledAt time.Time
+		Attempt     int
+		CanceledBy  *string
 	}
 	r.claiming.Lock()
+	defer r.claiming.Unlock()
 	ours := r.snapshot()
 	rows, err := postgres.All[row](ctx, r.Pool, `
-		SELECT id, claim, page, attempt, canceled_by FROM soloist.runs WHERE state = 'running' AND incarnation = $1`, r.Member.Incarnation())
-	r.claiming.Unlock()
+		SELECT id, claim, page, scheduled_at, attempt, canceled_by FROM soloist.runs
+		WHERE state = 'running' AND incarnation = $1`, r.Member.Incarnation())
 	if err != nil {
 		return 0, err
 	}
 	for _, row := range rows {
 		key := claimKey{row.ID, row.Claim}
 		if e := ours[key]; e == nil {
-			r.finish(&result{claimKey: key, page: row.Page, attempt: row.Attempt, state: Queued,
-				reason: "not started: the database's reply was lost", endedAt: r.clock.now()})
+			orphan := &result{claimKey: key, page: row.Page, attempt: row.Attempt, endedAt: r.clock.now(), state: Lost, reason: "the database lost its result"}
+			if _, doubted := r.doubted[tickKey{row.Page, row.ScheduledAt.UnixMicro()}]; doubted {
+				orphan.state, orphan.reason = Queued, "not started: the database's reply was lost"
+			}
+			r.finish(orphan)
 		} else if row.CanceledBy != nil {
 			e.cancel(interruption{Canceled, "canceled by " + *row.CanceledBy})
 		}
@@ -208,11 +230,15 @@ func (r *runner) reconcile(ctx context.Context) (time.Duration, error) {
 	for _, e := range ours {
 		e.cancel(interruption{Lost, "another member declared it lost"})
 	}
-	return checkInterval, nil
+	maps.DeleteFunc(r.doubted, func(_ tickKey, since time.Time) bool { return time.Since(since) > doubtFor })
+	return poll, nil
 }
 
 func (r *runner) drain(ctx context.Context) {
-	if r.inDoubt.Load() {
+	r.claiming.Lock()
+	inDoubt := len(r.doubted) > 0
+	r.claiming.Unlock()
+	if inDoubt {
 		_, _ = r.reconcile(ctx) // what it cannot hand back is declared lost
 	}
 	if r.awaitIdle(ctx) {

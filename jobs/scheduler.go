@@ -36,9 +36,9 @@ type scheduler struct {
 
 	lines   map[string]*line
 	agenda  agenda
-	starved []*line  // waiting for a slot, in turn
-	wanted  []string // pages to load, the most urgent first
-	refused []string // pages to load at recheckAt
+	starved [classes][]*line // waiting for a slot, in turn
+	wanted  []string         // pages to load, the most urgent first
+	refused []string         // pages to load at recheckAt
 
 	maintenance Maintenance
 	surveyAt    time.Time // by our clock; zero until the first survey
@@ -148,7 +148,7 @@ func (s *scheduler) settle(saved *result) {
 	case i < 0:
 	case saved.final && l.runs[i].claim == saved.claim:
 		l.ended(span{saved.id, l.runs[i].startedAt, saved.endedAt})
-		if l.runs = slices.Delete(l.runs, i, i+1); len(l.runs) > 0 {
+		if l.runs = slices.Delete(l.runs, i, i+1); len(l.runs) > 0 || saved.claim > 1 {
 			s.touch(l)
 		}
 	default:
@@ -159,13 +159,13 @@ func (s *scheduler) settle(saved *result) {
 // plan decides for the lines that have waited for a slot, and then for those
 // that are due.
 func (s *scheduler) plan() *round {
-	r := &round{now: s.clock.now(), resumedAt: s.maintenance.ChangedAt, slots: s.runner.freeSlots()}
+	r := &round{now: s.clock.now(), resumedAt: s.maintenance.ChangedAt, free: s.runner.busy.free(s.MaxRuns)}
 	for len(r.decisions) < maxDecisions {
 		var l *line
-		if r.slots > 0 && len(s.starved) > 0 {
-			l, s.starved = s.starved[0], s.starved[1:]
+		if line := s.servable(r.free); line != nil {
+			l, *line = (*line)[0], (*line)[1:]
 			l.starved = false
-		} else if l = s.agenda.first(r.now.Add(-slotWait(r.slots))); l == nil {
+		} else if l = s.agenda.first(r.now.Add(-slotWait(r.free))); l == nil {
 			break
 		}
 		// A line is in a round once. Its next tick can be due already if its queue was full.
@@ -177,7 +177,8 @@ func (s *scheduler) plan() *round {
 		o := l.plan(r)
 		s.agenda.set(l, o.wakeAt)
 		if o.needsSlot && !l.starved {
-			s.starved, l.starved = append(s.starved, l), true
+			class := classOf(l.page)
+			s.starved[class], l.starved = append(s.starved[class], l), true
 		}
 		if o.needsNews {
 			s.recheckSoon()
@@ -186,10 +187,20 @@ func (s *scheduler) plan() *round {
 	return r
 }
 
+// servable returns a queue of starved lines whose first can have a slot, or nil.
+func (s *scheduler) servable(free slots) *[]*line {
+	for c := range classes {
+		if len(s.starved[c]) > 0 && free.admit(c) {
+			return &s.starved[c]
+		}
+	}
+	return nil
+}
+
 // slotWait is how long a tick waits for a slot before it is written as queued.
 // Most get one sooner, and are then written once, as running.
-func slotWait(free int) time.Duration {
-	if free > 0 {
+func slotWait(free slots) time.Duration {
+	if free.all > 0 {
 		return 0
 	}
 	return 250 * time.Millisecond
@@ -199,7 +210,7 @@ func (s *scheduler) recheckSoon() { s.recheckAt = earliest(s.recheckAt, time.Now
 
 // idle is how long there is nothing to do.
 func (s *scheduler) idle() time.Duration {
-	wait, free := time.Until(earliest(s.surveyAt, s.recheckAt)), s.runner.freeSlots()
+	wait, free := time.Until(earliest(s.surveyAt, s.recheckAt)), s.runner.busy.free(s.MaxRuns)
 	switch {
 	case len(s.wanted) > 0:
 		return 0
@@ -207,7 +218,7 @@ func (s *scheduler) idle() time.Duration {
 		return recheck
 	case s.maintenance.Paused:
 		return wait
-	case len(s.starved) > 0 && free > 0:
+	case s.servable(free) != nil:
 		return 0
 	case len(s.agenda) > 0:
 		wait = min(wait, s.agenda[0].wakeAt.Sub(s.clock.now())+slotWait(free))

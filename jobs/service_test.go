@@ -2,11 +2,11 @@ package jobs
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,11 +14,13 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/soloist/soloist/internal/fault"
+	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/internal/paging"
 	"github.com/soloist/soloist/internal/pgtest"
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/jobs/action"
 	"github.com/soloist/soloist/lock"
+	"github.com/soloist/soloist/migrations"
 	"github.com/soloist/soloist/pages"
 )
 
@@ -152,20 +154,21 @@ func TestARunEndsOnTimeoutOrCancelAndIsNotRetriedAfterACancel(t *testing.T) {
 
 func TestRunsBeyondTheSlotsWaitInTheQueue(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, pgtest.Pool(t))
-	for i := range 40 {
-		r.trigger(r.put(fmt.Sprint("p", i), never))
+	// These are SQL pages, which have a bound of their own too.
+	for slots, want := range map[int]int{3: 3, 30: maxSQLRuns} {
+		r := newRig(t, pgtest.Pool(t))
+		for i := range 40 {
+			r.trigger(r.put(fmt.Sprint("p", i), never))
+		}
+		gate := make(chan struct{})
+		r.start(slots, func(context.Context, pages.Action, action.Run) (string, error) { <-gate; return "", nil })
+		r.await("", Running, want)
+		if running, queued := r.runs("", Running), r.runs("", Queued); len(running) != want || len(queued) != 40-want || queued[0].Member != nil {
+			t.Errorf("%d run and %d wait", len(running), len(queued))
+		}
+		close(gate)
+		r.await("", Succeeded, 40)
 	}
-	gate := make(chan struct{})
-	r.start(3, func(context.Context, pages.Action, action.Run) (string, error) { <-gate; return "", nil })
-	release := sync.OnceFunc(func() { close(gate) })
-	defer release()
-	r.await("", Running, 3)
-	if running, queued := r.runs("", Running), r.runs("", Queued); len(running) != 3 || len(queued) != 37 || queued[0].Member != nil {
-		t.Errorf("%d run and %d wait", len(running), len(queued))
-	}
-	release()
-	r.await("", Succeeded, 40)
 }
 
 func TestPausingCancelsWhatIsQueuedAndLeavesWhatRuns(t *testing.T) {
@@ -221,8 +224,20 @@ func TestABrokenOrLockedPageStopsNoOther(t *testing.T) {
 	r.await("locked", Succeeded, 1)
 	pgtest.Exec(t, editor, "BEGIN; UPDATE soloist.pages SET name = 'being edited' WHERE id = 'locked'")
 
+	// More edits of it than the pool has connections.
+	for range 2 * r.Pool.Config().MaxConns {
+		pgtest.Background(t, func(ctx context.Context) {
+			for ctx.Err() == nil {
+				_, _ = r.store.SetStatus(ctx, pages.Edit{}, "locked", pages.Normal)
+				loop.Sleep(ctx, 100*time.Millisecond, nil)
+			}
+		})
+	}
 	held := len(r.runs("locked", ""))
 	r.await("fine", Succeeded, len(r.runs("fine", ""))+3)
+	if waiting := pgtest.Value[int](t, editor, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"); waiting > 1 {
+		t.Errorf("%d edits hold a connection while they wait", waiting)
+	}
 	_, warnings, err := r.Health(t.Context())
 	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], `"broken"`) || len(r.runs("broken", "")) > 0 || len(r.runs("locked", "")) != held {
 		t.Fatalf("%v, %v; the runs are %+v", warnings, err, r.runs("", ""))
@@ -300,17 +315,22 @@ func TestATriggerHonoursItsKeyAndExpires(t *testing.T) {
 	}
 }
 
-// As after a claim that committed while its reply was lost.
-func TestARunThatWeNeverLearnedOfIsHandedBack(t *testing.T) {
+// As after a claim that committed while its reply was lost, and after a
+// failover that lost a result.
+func TestARunOfOursWithNoExecutionIsHandedBackOnlyIfItNeverStarted(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, pgtest.Pool(t))
 	s := r.start(0, succeed)
 	<-s.Member.Joined()
-	r.put("p", never)
+	r.put("unstarted", never)
+	r.put("forgotten", never)
+	s.runner.claiming.Lock()
 	r.exec(`INSERT INTO soloist.runs (page, scheduled_at, started_at, state, cause, attempt, claim, member, incarnation)
-	        VALUES ('p', now(), now(), 'running', 'tick', 1, 1, 'a', $1)`, s.Member.Incarnation())
-	s.runner.doubt()
-	if run := r.await("p", Succeeded, 1)[0]; run.Attempt != 1 {
+	        SELECT id, $2, now(), 'running', 'tick', 1, 1, 'a', $1 FROM soloist.pages`, s.Member.Incarnation(), epoch)
+	s.runner.doubt([]decision{{line: &line{id: "unstarted"}, run: &openRun{scheduledAt: epoch}, state: Running}})
+	s.runner.claiming.Unlock()
+	r.await("forgotten", Lost, 1)
+	if run := r.await("unstarted", Succeeded, 1)[0]; run.Attempt != 1 {
 		t.Errorf("the run is %+v", run)
 	}
 }
@@ -383,5 +403,20 @@ func TestListsPageThroughEveryFilter(t *testing.T) {
 		if len(seen) != want {
 			t.Errorf("%+v gives %d runs", f, len(seen))
 		}
+	}
+}
+
+func TestAListCutsNoCharacterInHalfInASQLASCIIDatabase(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Shared(t)
+	name := "ascii" + strings.ToLower(rand.Text())
+	pgtest.Exec(t, pgtest.Open(t, server.URL("postgres")), "CREATE DATABASE "+name+" ENCODING 'SQL_ASCII' TEMPLATE template0")
+	r := newRig(t, pgtest.Open(t, server.URL(name)))
+	pgtest.Must(t, migrations.Up(t.Context(), r.Pool))
+	r.put("é😀", never)
+	output := "x" + strings.Repeat("é", 600)
+	r.exec("INSERT INTO soloist.runs (page, scheduled_at, state, cause, output) VALUES ('é😀', now(), 'running', 'tick', $1)", output)
+	if got := r.runs("é😀", "")[0].Output; len(got) < 990 || !strings.HasPrefix(output, got) {
+		t.Errorf("got %q", got)
 	}
 }

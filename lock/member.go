@@ -19,7 +19,7 @@
 // Each process also holds a liveness lock on a second connection. A free one
 // does not prove death, since a restart of PostgreSQL frees them all: a process
 // is declared gone when another, connected throughout, has seen its lock free
-// for longer than its lease.
+// for longer than its lease and, after an outage, than it can take to reconnect.
 //
 // When the database goes away the term ends, and every member reconnects and
 // stands again.

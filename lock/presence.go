@@ -24,6 +24,9 @@ type suspect struct {
 	ID          string
 	Lease       time.Duration
 	SeenAt      int64 // microseconds
+	// BeforeUs is true when it was last seen before we connected, and so may be
+	// on its way back from the same outage.
+	BeforeUs bool
 }
 
 // attend keeps this process alive to the others, and watches them in turn.
@@ -63,8 +66,9 @@ func (m *Member) join(conn *pgx.Conn) error {
 	defer cancel()
 	var held bool
 	// Heartbeats need not be durable, and must not wait for a disk or a replica.
-	err := conn.QueryRow(ctx, "SELECT pg_try_advisory_lock(1399811184, $1), set_config('synchronous_commit', 'off', false)",
-		m.incarnation).Scan(&held, nil)
+	err := conn.QueryRow(ctx, `
+		SELECT pg_try_advisory_lock(1399811184, $1), set_config('synchronous_commit', 'off', false),
+		       set_config('soloist.connected_at', now()::text, false)`, m.incarnation).Scan(&held, nil, nil)
 	if err != nil {
 		return err
 	}
@@ -91,7 +95,8 @@ func (m *Member) observe(conn *pgx.Conn, before map[suspect]time.Time) (map[susp
 		WITH heartbeat AS (
 		    UPDATE soloist.members SET seen_at = now(), gone_at = NULL, unready = $2 WHERE incarnation = $1
 		)
-		SELECT incarnation, id, lease, (extract(epoch FROM seen_at) * 1e6)::bigint AS seen_at
+		SELECT incarnation, id, lease, (extract(epoch FROM seen_at) * 1e6)::bigint AS seen_at,
+		       seen_at < current_setting('soloist.connected_at')::timestamptz AS before_us
 		FROM soloist.present_members WHERE NOT alive`, m.incarnation, m.whyUnready())
 	if err != nil {
 		return nil, err
@@ -103,7 +108,11 @@ func (m *Member) observe(conn *pgx.Conn, before map[suspect]time.Time) (map[susp
 			first = time.Now()
 		}
 		since[s] = first
-		if time.Since(first) < s.Lease+reconnectAllowance-m.beat()/10 {
+		grace := s.Lease
+		if s.BeforeUs {
+			grace = max(grace, postgres.SlowestConnect(m.pool))
+		}
+		if time.Since(first) < grace+reconnectAllowance-m.beat()/10 {
 			continue
 		}
 		declared, err := conn.Exec(ctx, `

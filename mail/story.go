@@ -53,7 +53,7 @@ func (s *Service) loadStories(ctx context.Context, mails []claimed) error {
 		numbers = append(numbers, m.Events...)
 	}
 	stories, err := postgres.All[Story](ctx, s.Pool, `
-		SELECT number, type, wiki, page, title, left(summary, $2 + 1) AS summary, url, author, date
+		SELECT number, type, wiki, page, title, soloist.clip(summary, 4 * ($2 + 2)) AS summary, url, author, date
 		FROM soloist.events WHERE number = ANY ($1)`, numbers, shownSummary)
 	if err != nil {
 		return err

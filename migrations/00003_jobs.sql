@@ -63,6 +63,13 @@ CREATE INDEX runs_by_state ON soloist.runs (state, id);
 CREATE INDEX runs_by_outcome ON soloist.runs (page, state, scheduled_at) WHERE finished_at IS NOT NULL;
 CREATE INDEX runs_by_end ON soloist.runs (finished_at) WHERE finished_at IS NOT NULL;
 
+-- About the first n characters. In a SQL_ASCII database substr counts bytes,
+-- and could leave half a character.
+CREATE FUNCTION soloist.clip(whole text, n integer) RETURNS text LANGUAGE sql STABLE
+RETURN CASE WHEN octet_length(whole) <= n THEN whole
+            WHEN getdatabaseencoding() = 'UTF8' THEN substr(whole, 1, n)
+            ELSE regexp_replace(substr(whole, 1, n), '[\xC0-\xF7][\x80-\xBF]*$', '') END;
+
 CREATE TABLE soloist.maintenance (
     only_row   boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     paused     boolean NOT NULL DEFAULT false,
@@ -136,6 +143,6 @@ END $$;
 CREATE TRIGGER follow AFTER INSERT OR UPDATE OR DELETE ON soloist.pages FOR EACH ROW EXECUTE FUNCTION soloist.follow_page();
 
 -- +goose Down
-DROP FUNCTION soloist.follow_page CASCADE;
+DROP FUNCTION soloist.follow_page, soloist.clip CASCADE;
 DROP TABLE soloist.task_times, soloist.pauses, soloist.maintenance, soloist.runs, soloist.lapses, soloist.schedules;
 DROP TYPE soloist.run_cause, soloist.run_state;

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/soloist/soloist/internal/fault"
+	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/pages/cron"
 )
@@ -21,7 +22,10 @@ const (
 	applyBatch       = 2000
 	previewTicks     = 3
 	lockNotAvailable = "55P03"
-	lockEdits        = "SELECT pg_advisory_xact_lock(1399811183, 4); SET LOCAL lock_timeout = '5s'"
+	// editLock admits one edit at a time in the cluster, which settles the races
+	// of creating a page, and keeps two large edits from deadlocking.
+	editLock      = "1399811183, 4"
+	boundRowWaits = "set_config('lock_timeout', '2s', true)"
 )
 
 // Outcome is what an edit did to a page.
@@ -69,7 +73,7 @@ func (s Store) Apply(ctx context.Context, by string, definitions []Definition, o
 		return nil, fault.Fieldf("prune", "no pages were given, so it would delete the whole set; delete them by id if you mean that")
 	}
 	schedules, err := s.check(definitions)
-	if err != nil {
+	if err = cmp.Or(checkText("set", options.Set, MaxNameBytes), err); err != nil {
 		return nil, err
 	}
 	err = s.edit(ctx, by, func(tx pgx.Tx) error {
@@ -156,21 +160,27 @@ func (s Store) Delete(ctx context.Context, edit Edit, id string) error {
 	})
 }
 
-// edit runs one edit at a time in the cluster, which settles the races of
-// creating a page, and keeps two large ones from deadlocking.
+// edit waits for its turn without a connection, so that a queue of edits
+// cannot take the pool away from the scheduler.
 func (s Store) edit(ctx context.Context, by string, work func(pgx.Tx) error) error {
-	err := pgx.BeginTxFunc(ctx, s.Pool, pgx.TxOptions{
-		BeginQuery: "BEGIN; " + lockEdits,
-	}, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, "SELECT set_config('soloist.actor', $1, true)", by); err != nil {
+	for tries := 1; ; tries++ {
+		var ours bool
+		err := pgx.BeginFunc(ctx, s.Pool, func(tx pgx.Tx) error {
+			err := tx.QueryRow(ctx, "SELECT pg_try_advisory_xact_lock("+editLock+"), set_config('soloist.actor', $1, true), "+boundRowWaits, by).Scan(&ours, nil, nil)
+			if err != nil || !ours {
+				return err
+			}
+			return work(tx)
+		})
+		switch {
+		case postgres.Code(err) == lockNotAvailable:
+			return fault.New(fault.Conflict, "an open SQL transaction is editing the same page; try again when it has ended")
+		case err != nil || ours:
 			return err
+		case !loop.Sleep(ctx, loop.Backoff(tries, time.Millisecond, 20*time.Millisecond), nil):
+			return fault.New(fault.Conflict, "other edits of pages kept this one waiting, and it was not made; try again")
 		}
-		return work(tx)
-	})
-	if postgres.Code(err) == lockNotAvailable {
-		return fault.New(fault.Conflict, "an open SQL transaction is editing the same page; try again when it has ended")
 	}
-	return err
 }
 
 // match locks the page and checks the edit's condition.

@@ -46,7 +46,7 @@ func ListMirrored(ctx context.Context, db postgres.DB, owner string) ([]Mirrored
 // id and action and no owner, and returns the ids that it left alone: those of
 // any other page, and of pages edited since they were read.
 func Mirror(ctx context.Context, tx pgx.Tx, owner string, write []Mirrored, remove []string) (left []string, err error) {
-	if _, err := tx.Exec(ctx, lockEdits); err != nil {
+	if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock("+editLock+"), "+boundRowWaits); err != nil {
 		return nil, err
 	}
 	if _, err := tx.Exec(ctx, "SELECT set_config('soloist.actor', $1, true)", owner); err != nil {

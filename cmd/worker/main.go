@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -43,6 +44,9 @@ const (
 	exitUsage   = 2
 )
 
+// variableValue matches where kong repeats a variable, which may hold a password.
+var variableValue = regexp.MustCompile(`(?s)\(from envar (\w+)=.*`)
+
 func main() { os.Exit(run(os.Args[1:])) }
 
 func newParser() *kong.Kong {
@@ -64,7 +68,7 @@ func run(arguments []string) int {
 		if parsing, ok := errors.AsType[*kong.ParseError](err); ok && parsing.Context.Selected() != nil {
 			help = parsing.Context.Selected().FullPath() + " --help"
 		}
-		fmt.Fprintf(os.Stderr, "worker: %s; see %s\n", strings.TrimRight(err.Error(), "?."), help)
+		fmt.Fprintf(os.Stderr, "worker: %s; see %s\n", strings.TrimRight(variableValue.ReplaceAllString(err.Error(), "(from $1)"), "?."), help)
 		return exitUsage
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

@@ -5,6 +5,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -79,6 +80,17 @@ func session(ctx context.Context, config *pgx.ConnConfig, purpose string, idle t
 		return nil, err
 	}
 	return conn, nil
+}
+
+// SlowestConnect is how long one attempt to connect can take: the URL's hosts
+// are tried in turn, and each may be silent.
+func SlowestConnect(pool *pgxpool.Pool) time.Duration {
+	config := pool.Config().ConnConfig
+	hosts := map[string]bool{fmt.Sprint(config.Host, ":", config.Port): true}
+	for _, other := range config.Fallbacks {
+		hosts[fmt.Sprint(other.Host, ":", other.Port)] = true
+	}
+	return time.Duration(len(hosts)) * cmp.Or(config.ConnectTimeout, connectTimeout)
 }
 
 // Close ends a session, and with it its locks.

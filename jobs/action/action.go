@@ -69,13 +69,12 @@ type Performer struct {
 	config    Config
 	transport *http.Transport
 	sql       *pgconn.Config
-	sqlSlots  chan struct{}
 	reaper    reaper
 }
 
 // New starts nothing.
 func New(config Config) (*Performer, error) {
-	p := &Performer{config: config, sqlSlots: make(chan struct{}, maxSQLConnections)}
+	p := &Performer{config: config}
 	p.transport = p.newTransport()
 	if config.SQLURL != "" {
 		var err error

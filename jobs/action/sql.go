@@ -12,18 +12,9 @@ import (
 	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 )
 
-// maxSQLConnections keeps a burst of SQL pages from using up the server's.
-const maxSQLConnections = 8
-
 // query uses a new connection, so that no setting, lock or temporary table
 // passes from one page to another.
 func (p *Performer) query(ctx context.Context, sql string, run Run, out *capture) error {
-	select {
-	case p.sqlSlots <- struct{}{}:
-		defer func() { <-p.sqlSlots }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 	config := p.sql.Copy()
 	config.RuntimeParams["application_name"] = fmt.Sprintf("soloist run %d", run.ID)
 	config.RuntimeParams["client_encoding"] = "UTF8"
