@@ -104,18 +104,22 @@ func start(ctx context.Context, bin binaries, pickPort func() int, settings []st
 	if err := s.initdb(ctx); err != nil {
 		return nil, err
 	}
-	// Only the server's own bind can tell that a port is free: one that we
-	// probed first could be gone by then.
+	if err := s.launchOnFreePort(ctx, pickPort); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// launchOnFreePort tries ports, since only the server's own bind can tell that
+// one is free: a port that we probed first could be gone by then.
+func (s *Server) launchOnFreePort(ctx context.Context, pickPort func() int) (err error) {
 	for range portAttempts {
 		s.port = pickPort()
 		if err = s.launch(ctx); !errors.Is(err, errPortTaken) {
 			break
 		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
+	return err
 }
 
 // URL returns the superuser's connection string for a database. A new server
@@ -180,21 +184,30 @@ func (s *Server) initdb(ctx context.Context) error {
 	if err := s.folder.handOver(); err != nil {
 		return err
 	}
-	cmd, err := s.spawn("initdb", "--username", superuser, "--pwfile", passwordFile,
+	err := s.runTool(ctx, "initdb", "--username", superuser, "--pwfile", passwordFile,
 		"--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync")
 	if err != nil {
 		return err
 	}
-	// initdb runs servers of its own, in its process group.
+	return os.Remove(passwordFile)
+}
+
+// runTool runs one of PostgreSQL's programs on the data folder, to its end.
+func (s *Server) runTool(ctx context.Context, program string, args ...string) error {
+	cmd, err := s.spawn(program, args...)
+	if err != nil {
+		return err
+	}
+	// It has children of its own, in its process group.
 	defer context.AfterFunc(ctx, func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) })()
 	err = cmd.Wait()
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case err != nil:
-		return fmt.Errorf("initdb: %w: %s", err, s.folder.logSince(0))
+		return fmt.Errorf("%s: %w: %s", program, err, s.folder.logSince(0))
 	}
-	return os.Remove(passwordFile)
+	return nil
 }
 
 // launch leaves no process behind when it fails.
