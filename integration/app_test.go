@@ -31,12 +31,17 @@ type call struct {
 	tick, at           time.Time
 }
 
-func (a *app) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func callOf(r *http.Request) call {
 	c := call{path: r.URL.Path, member: r.Header.Get("Soloist-Member"), at: time.Now()}
 	c.page, _ = url.PathUnescape(r.Header.Get("Soloist-Page"))
 	c.run, _ = strconv.ParseInt(r.Header.Get("Soloist-Run"), 10, 64)
 	c.term, _ = strconv.ParseInt(r.Header.Get("Soloist-Term"), 10, 64)
 	c.tick, _ = time.Parse(time.RFC3339, r.Header.Get("Soloist-Scheduled-At"))
+	return c
+}
+
+func (a *app) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c := callOf(r)
 	a.mu.Lock()
 	a.calls = append(a.calls, c)
 	if a.released == nil {
@@ -98,9 +103,11 @@ type appServer struct {
 	server  *http.Server
 }
 
-func (a *app) serve(t testing.TB) *appServer {
-	socket := must(net.Listen("tcp", "127.0.0.1:0"))(t)
-	s := &appServer{socket.Addr().String(), &http.Server{Handler: a}}
+func (a *app) serve(t testing.TB) *appServer { return serveApp(t, "127.0.0.1:0", a) }
+
+func serveApp(t testing.TB, address string, handler http.Handler) *appServer {
+	socket := must(net.Listen("tcp", address))(t)
+	s := &appServer{socket.Addr().String(), &http.Server{Handler: handler}}
 	go s.server.Serve(socket) //nolint:errcheck // it ends at stop
 	t.Cleanup(s.stop)
 	return s

@@ -39,6 +39,7 @@ type member struct {
 	id      string
 	flags   []string
 	app     *appServer
+	prepare func(*exec.Cmd) // optional; changes how the process is run
 	cmd     *exec.Cmd
 	logFile string
 	exited  chan struct{}
@@ -110,6 +111,9 @@ func (m *member) start() {
 	m.cmd = workerCommand(slices.Concat([]string{
 		"serve", "--database-url", m.cluster.url, "--token", token, "--listen", "127.0.0.1:0", "--member-id", m.id, "--app-url", m.app.url(),
 	}, m.cluster.flags, m.flags)...)
+	if m.prepare != nil {
+		m.prepare(m.cmd)
+	}
 	m.logFile = filepath.Join(t.TempDir(), "log")
 	log, err := os.Create(m.logFile)
 	pgtest.Must(t, err)
