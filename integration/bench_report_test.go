@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"text/tabwriter"
@@ -60,6 +62,20 @@ func sample(n int, measure func() time.Duration) []time.Duration {
 		times[i] = measure()
 	}
 	return times
+}
+
+// timeRoutes times requests such as "GET /pages", each in a row of its own.
+func (m *member) timeRoutes(b *testing.B, row, subject string, requests ...string) {
+	for _, request := range requests {
+		method, path, _ := strings.Cut(request, " ")
+		recordTimes(b, row+request, subject, sample(15, func() time.Duration {
+			began := time.Now()
+			if status, body := m.http(method, "/api/v1"+path, token, ""); status >= http.StatusMultipleChoices {
+				b.Fatalf("%s answers %d: %s", request, status, body)
+			}
+			return time.Since(began)
+		})...)
+	}
 }
 
 func printReport() {

@@ -6,9 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -134,12 +132,12 @@ func BenchmarkIndexCrawl(b *testing.B) {
 	repeat, repeated := crawl()
 	address := serveStandIn(b, store)
 	baseline := timeRequests(b, len(requests), 1, func(c *http.Client, i int) (*http.Response, error) { return c.Get(address + requests[i]) })
-	b.ReportMetric(first.Seconds(), "s/first")
-	b.ReportMetric(float64(len(requests)), "requests/first")
-	b.ReportMetric(repeat.Seconds(), "s/repeat")
-	b.ReportMetric(float64(len(repeated)), "requests/repeat")
-	b.ReportMetric(baseline.Seconds(), "s/baseline")
-	b.ReportMetric(float64(baseline)/float64(first), "times-faster")
+	const row = "Crawl and judge 5,000 extensions"
+	recordTimes(b, row, ours, first)
+	recordTimes(b, row, "a repeat", repeat)
+	recordTimes(b, row, "the same requests one after another", baseline)
+	record(b, row+": requests", ours, "", float64(len(requests)))
+	record(b, row+": requests", "a repeat", "", float64(len(repeated)))
 }
 
 func BenchmarkIndexScan(b *testing.B) {
@@ -150,56 +148,42 @@ func BenchmarkIndexScan(b *testing.B) {
 	m.timeTask(index.CleanupTask)
 	advisories.Publish(madeUpAdvisories(inventorySize, 150, 10)...)
 	advisories.SetLatency(remoteLatency)
-	for _, name := range []string{"first", "repeat"} {
+	const row = "Scan 1,500 versions"
+	for _, subject := range []string{ours, "a repeat"} {
 		before := advisories.Requests("")
 		took := m.timeTask(index.ScanTask)
-		b.ReportMetric(took.Seconds(), "s/"+name)
-		b.ReportMetric(float64(advisories.Requests("")-before), "requests/"+name)
+		recordTimes(b, row, subject, took)
+		record(b, row+": requests", subject, "", float64(advisories.Requests("")-before))
 	}
 	baseline := timeRequests(b, len(inventory), 10, func(c *http.Client, i int) (*http.Response, error) {
 		query := fmt.Sprintf(`{"package": {"ecosystem": "Maven", "name": %q}, "version": %q}`, inventory[i].ID, inventory[i].Version)
 		return c.Post(address+"/v1/query", "application/json", strings.NewReader(query))
 	})
-	b.ReportMetric(baseline.Seconds(), "s/baseline")
+	recordTimes(b, row, "one query each, on 10 threads", baseline)
 }
 
-var peakMemory = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
+func BenchmarkIndexScale(b *testing.B) {
+	b.Run("large", func(b *testing.B) { measureIndex(b, ours, 50_000, 10_000) })
+	b.Run("small", func(b *testing.B) { measureIndex(b, "with 2,000 extensions", 2000, 400) })
+}
 
-func BenchmarkIndexLarge(b *testing.B) {
-	const size = 50_000
+func measureIndex(b *testing.B, subject string, size, advisories int) {
+	const row = "50,000 extensions: "
 	dump := filepath.Join(b.TempDir(), "all.zip")
 	file := must(os.Create(dump))(b)
 	defer file.Close()
-	pgtest.Must(b, standin.NewOSV(madeUpAdvisories(size, 10_000, 1)...).WriteDump(file))
+	pgtest.Must(b, standin.NewOSV(madeUpAdvisories(size, advisories, 1)...).WriteDump(file))
 	store := standin.NewXWiki()
 	m := startMeasured(b, "--repository", "store:xwiki:"+serveStandIn(b, store), "--osv", dump, "--wiki", "xwiki,sales,support")
 	pgtest.Must(b, m.PutInventory(b.Context(), madeUpInventory(size)...))
 	m.timeTask(index.CleanupTask)
 	store.Publish(madeUpReleases(size)...)
-	b.ReportMetric(m.timeTask(index.IndexTask).Seconds(), "s/index")
-	b.ReportMetric(m.timeTask(index.IndexTask).Seconds(), "s/repeat")
-	b.ReportMetric(m.timeTask(index.ScanTask).Seconds(), "s/scan")
-
-	median := func(name string, call func()) {
-		var times []time.Duration
-		for range 21 {
-			began := time.Now()
-			call()
-			times = append(times, time.Since(began))
-		}
-		slices.Sort(times)
-		b.ReportMetric(times[len(times)/2].Seconds()*1000, "ms/"+name)
-	}
-	for name, query := range map[string]index.Query{
-		"list": {}, "common-word": {Text: "app"}, "rare-word": {Text: "topic999"}, "common-and-rare": {Text: "shows app topic999"}, "no-match": {Text: "zebra"},
-		"installed": {Installed: "true", Wiki: "sales"}, "not-installed": {Installed: "false"},
-	} {
-		median(name, func() { must(m.Extensions(b.Context(), query))(b) })
-	}
-	median("upgrades", func() { must(m.Upgrades(b.Context(), index.UpgradeQuery{}))(b) })
-	median("findings", func() { must(m.Vulnerabilities(b.Context(), index.FindingQuery{}))(b) })
-	median("overview", func() { must(m.Index(b.Context()))(b) })
-	if status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", m.cmd.Process.Pid)); err == nil { // Linux only
-		b.ReportMetric(must(strconv.ParseFloat(string(peakMemory.FindSubmatch(status)[1]), 64))(b)/1000, "MB/peak")
-	}
+	recordTimes(b, row+"index", subject, m.timeTask(index.IndexTask))
+	recordTimes(b, row+"index again", subject, m.timeTask(index.IndexTask))
+	recordTimes(b, row+"scan against a dump", subject, m.timeTask(index.ScanTask))
+	record(b, row+"peak memory", subject, "MB", megabytes(b, m.cmd.Process.Pid, "VmHWM"))
+	pgtest.Exec(b, m.cluster.db, "VACUUM ANALYZE")
+	m.timeRoutes(b, row, subject, "GET /extensions", "GET /extensions?q=app", "GET /extensions?q=topic999&limit=1", "GET /extensions?q=shows+app+topic999&limit=1",
+		"GET /extensions?q=zebra", "GET /extensions?installed=true&wiki=sales", "GET /extensions?installed=false",
+		"GET /upgrades", "GET /vulnerabilities", "GET /index")
 }

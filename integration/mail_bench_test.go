@@ -164,14 +164,25 @@ func BenchmarkMailBacklog(b *testing.B) {
 	a.start()
 	awaitCount(b, c.box, before+50_000)
 	record(b, row, "mails, the first 50,000 sent", "MB", megabytes(b, a.cmd.Process.Pid, "VmHWM"))
-	recordTimes(b, "With that backlog", "the status", sample(11, func() time.Duration {
+	a.timeRoutes(b, "With that backlog: ", ours, "GET /cluster", "GET /mails?state=sent")
+}
+
+func BenchmarkMailScale(b *testing.B) {
+	server := pgtest.Own(b)
+	for subject, users := range map[string]int{ours: 100_000, "with 1,000 users": 1000} {
+		const row = "100,000 users: "
+		c, a := mailBench(b, server)
 		began := time.Now()
-		must(a.Cluster(b.Context()))(b)
-		return time.Since(began)
-	})...)
-	recordTimes(b, "With that backlog", "100 mails are listed", sample(11, func() time.Duration {
-		began := time.Now()
-		must(a.Mails(b.Context(), mail.Filter{State: mail.Sent}))(b)
-		return time.Since(began)
-	})...)
+		a.addWatchers(users)
+		recordTimes(b, row+"POST /users, all of them", subject, time.Since(began))
+		began = time.Now()
+		a.post(event("e"))
+		recordTimes(b, row+"one event for all is prefiltered", subject, time.Since(began))
+		pgtest.Exec(b, c.db, `
+			INSERT INTO soloist.mails (kind, user_id, recipient, state, finished_at)
+			SELECT 'live', id, email, 'sent', now() FROM soloist.users, generate_series(1, 10)`)
+		pgtest.Exec(b, c.db, "VACUUM ANALYZE")
+		a.timeRoutes(b, row, subject, "GET /cluster", "GET /users/u7", "GET /mails", "GET /mails?state=pending", "GET /mails?state=failed", "GET /mails?user=u7", "POST /mails/retry")
+		a.stop(syscall.SIGTERM)
+	}
 }

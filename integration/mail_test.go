@@ -7,10 +7,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/soloist/soloist/internal/inbox"
+	"github.com/soloist/soloist/internal/paging"
 	"github.com/soloist/soloist/internal/pgtest"
 	"github.com/soloist/soloist/mail"
 )
@@ -187,4 +189,26 @@ func (g *gate) await(t testing.TB) {
 			return false
 		}
 	})
+}
+
+func TestMailIsListedAsPendingInItsGraceTime(t *testing.T) {
+	t.Parallel()
+	c := newMailCluster(t, inbox.Config{})
+	a := c.start("a")
+	a.addWatchers(2)
+	a.post(dueEvent("sent"))
+	c.settled()
+	a.post(event("e1"), event("e2"))
+	var got []string
+	for f := (mail.Filter{Request: paging.Request{Limit: 1}}); ; {
+		list := must(a.Mails(t.Context(), f))(t)
+		m := list.Items[0]
+		if got = append(got, fmt.Sprint(m.State, " ", m.Events, " ", m.DueAt != nil && m.DueAt.Sub(m.CreatedAt) == time.Hour)); list.Next == nil {
+			break
+		}
+		f.Cursor = *list.Next
+	}
+	if diff := cmp.Diff([]string{"sent 1 false", "sent 1 false", "pending 2 true", "pending 2 true"}, got); diff != "" {
+		t.Error(diff)
+	}
 }

@@ -31,9 +31,9 @@ const (
 	Failed  State = "failed"
 )
 
-// Mail is a composed mail as operators see it.
+// Mail is a mail as operators see it.
 type Mail struct {
-	ID         int64      `json:"id"`
+	ID         int64      `json:"id" doc:"0 while it gathers events: in its grace time, or until its digest is due."`
 	Kind       Kind       `json:"kind" enum:"live,digest,notice"`
 	State      State      `json:"state" enum:"pending,sending,sent,failed"`
 	User       *string    `json:"user" doc:"Null for a notice."`
@@ -58,16 +58,38 @@ type Filter struct {
 	paging.Request
 }
 
-// List reads mails, newest first.
+// List reads the composed mails, newest first, and then by user the mails that
+// are still gathering events.
 func (s *Service) List(ctx context.Context, f Filter) (paging.List[Mail], error) {
-	return paging.Fetch(f.Request, math.MaxInt64, func(m Mail) int64 { return m.ID }, func(before int64, limit int) ([]Mail, error) {
-		return postgres.All[Mail](ctx, s.Pool, `
+	type position struct {
+		ID   int64
+		User string
+	}
+	positionOf := func(m Mail) position {
+		if m.ID == 0 {
+			return position{User: *m.User}
+		}
+		return position{ID: m.ID}
+	}
+	return paging.Fetch(f.Request, position{ID: math.MaxInt64}, positionOf, func(after position, limit int) ([]Mail, error) {
+		composed, err := postgres.All[Mail](ctx, s.Pool, `
 			SELECT id, kind, state, user_id AS "user", recipient, subject, cardinality(events) AS events, nullif(owner, '') AS owner,
 			       member, message_id, attempts, uncertain, reason, created_at, finished_at,
 			       CASE WHEN state = 'pending' THEN greatest(due_at, created_at) END AS due_at
 			FROM soloist.mails
 			WHERE id < $1 AND ($2 = '' OR state = $2) AND ($3 = '' OR user_id = $3)
-			ORDER BY id DESC LIMIT $4`, before, f.State, f.User, limit)
+			ORDER BY id DESC LIMIT $4`, after.ID, f.State, f.User, limit)
+		if err != nil || len(composed) == limit || f.State != "" && f.State != Pending {
+			return composed, err
+		}
+		gathering, err := postgres.All[Mail](ctx, s.Pool, `
+			SELECT CASE WHEN digest_at IS NULL THEN 'live' ELSE 'digest' END AS kind, 'pending' AS state, user_id AS "user",
+			       (SELECT email FROM soloist.users WHERE id = user_id) AS recipient, events,
+			       CASE WHEN digest_at IS NULL THEN nullif(owner, '') END AS owner, date AS created_at, coalesce(digest_at, date + $4::interval) AS due_at
+			FROM (SELECT user_id, count(*) AS events, min(date) AS date, min(digest_at) AS digest_at, (array_agg(owner ORDER BY date))[1] AS owner
+			      FROM soloist.pending WHERE user_id > $1 AND ($2 = '' OR user_id = $2)
+			      GROUP BY user_id ORDER BY user_id LIMIT $3) waiting`, after.User, f.User, limit-len(composed), s.Grace)
+		return append(composed, gathering...), err
 	})
 }
 

@@ -9,7 +9,7 @@ import (
 
 type mailCommands struct {
 	Mails struct {
-		List  mailsListCommand  `cmd:"" help:"List mails, newest first. A live mail appears once its grace time is over."`
+		List  mailsListCommand  `cmd:"" help:"List mails, newest first. Those that still gather events come last."`
 		Retry mailsRetryCommand `cmd:"" help:"Send failed mails again."`
 	} `cmd:"" help:"See notification mail, and retry what failed."`
 }
@@ -26,9 +26,13 @@ func (c *mailsListCommand) Run(ctx context.Context) error {
 		return c.client().Mails(ctx, mail.Filter{State: c.State, User: c.User, Request: r})
 	})
 	return show(c.outputFlags, list, err, func(t *table) {
-		t.row("MAIL", "KIND", "TO", "EVENTS", "CREATED", "STATE", "ATTEMPTS", "MEMBER", "REASON")
+		t.row("MAIL", "KIND", "TO", "EVENTS", "CREATED", "DUE", "STATE", "ATTEMPTS", "MEMBER", "REASON")
 		for _, m := range list.Items {
-			t.row(m.ID, m.Kind, m.Recipient, m.Events, m.CreatedAt, m.State, m.Attempts, m.Member, m.Reason)
+			var id *int64
+			if m.ID != 0 {
+				id = &m.ID
+			}
+			t.row(id, m.Kind, m.Recipient, m.Events, m.CreatedAt, m.DueAt, m.State, m.Attempts, m.Member, m.Reason)
 		}
 	})
 }
