@@ -96,6 +96,29 @@ func TestEachTickRunsOnceThroughFaultsOfTheSingleton(t *testing.T) {
 	}
 }
 
+func TestEachNewTermGoesByThePagesAsTheyAreStored(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a, b, _ := c.startThree()
+	a.putPage("first", everySecond, "/")
+	a.putPage("second", everySecond, "/", "status: paused")
+	c.app.awaitTick(t, "first")
+
+	must(a.Handover(t.Context(), "b"))(t)
+	c.app.awaitCall(t, "first", "on b", func(c call) bool { return c.member == "b" })
+	must(a.SetStatus(t.Context(), "first", api.Unschedule))(t)
+	resumed := must(a.SetStatus(t.Context(), "second", api.Resume))(t)
+
+	// a has forgotten that it once ran the first, and not the second.
+	term := must(b.Handover(t.Context(), "a"))(t).Term
+	c.app.awaitTick(t, "second")
+	c.app.awaitTick(t, "second")
+	first, second := c.app.callsOf("first"), c.app.callsOf("second")
+	if first[len(first)-1].term >= term || second[0].tick.Before(resumed.UpdatedAt) || second[len(second)-1].member != "a" {
+		t.Errorf("the calls are %+v and %+v", first, second)
+	}
+}
+
 func TestALongRunOutlivesAHandover(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -144,6 +145,19 @@ func TestTheElectionOutlivesACrashOfPostgreSQL(t *testing.T) {
 	}
 	if n := len(status(t, pool).Members); n != 2 {
 		t.Errorf("%d members are present", n)
+	}
+}
+
+// One member can be back from an outage a whole attempt to connect before another.
+func TestAMemberLastSeenBeforeWeConnectedIsGivenTimeToReconnect(t *testing.T) {
+	t.Parallel()
+	pool := pgtest.Pool(t)
+	pgtest.Exec(t, pool, `
+		INSERT INTO soloist.members (incarnation, id, host, pid, version, scheduler, priority, lease) VALUES (7, 'slow', '', 0, '', true, 0, '500ms')`)
+	join(t, pool, lock.Config{ID: "a"}).await(lock.Singleton)
+	pgtest.Await(t, "the other to be gone", func() bool { return len(status(t, pool).Members) == 1 })
+	if waited := pgtest.Value[time.Duration](t, pool, "SELECT gone_at - seen_at FROM soloist.members WHERE id = 'slow'"); waited < postgres.SlowestConnect(pool) {
+		t.Errorf("it was declared gone after %s", waited)
 	}
 }
 

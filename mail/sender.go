@@ -130,7 +130,7 @@ func (s *sender) handOut(ctx context.Context, batch []claimed) {
 	began := time.Now()
 	for i := range batch {
 		if batch[i].stories == nil {
-			s.persist(ctx, "read the events of a mail", func(ctx context.Context) error { return s.loadStories(ctx, batch[i:]) })
+			postgres.Persist(ctx, s.Log, "read the events of a mail", func(ctx context.Context) error { return s.loadStories(ctx, batch[i:]) })
 		}
 		m := batch[i]
 		batch[i].stories = nil // so that a batch of digests is never in memory whole
@@ -198,7 +198,7 @@ func (s *sender) conclude(m *claimed, r result, saved *sync.WaitGroup) {
 }
 
 func (s *sender) putBack(which string, arguments ...any) {
-	s.persist(s.saving, "put mail back", func(ctx context.Context) error { return s.release(ctx, which, arguments...) })
+	postgres.Persist(s.saving, s.Log, "put mail back", func(ctx context.Context) error { return s.release(ctx, which, arguments...) })
 }
 
 // relayState says whether the relay is away, and how long to leave it alone.
@@ -238,5 +238,5 @@ func (s *sender) noteRelay(r result) {
 		s.failures, s.nextProbe = 1, time.Now().Add(firstProbe)
 	}
 	s.problem = problem
-	s.persist(s.saving, "report on the SMTP relay", func(ctx context.Context) error { return s.report(ctx, problem) })
+	postgres.Persist(s.saving, s.Log, "report on the SMTP relay", func(ctx context.Context) error { return s.report(ctx, problem) })
 }

@@ -74,7 +74,7 @@ func (s *Service) Run(ctx, cutOff context.Context) {
 	case <-ctx.Done():
 		return
 	}
-	s.persist(ctx, "start the mail", s.start)
+	postgres.Persist(ctx, s.Log, "start the mail", s.start)
 	var sending sync.WaitGroup
 	if s.Relay != nil {
 		sending.Go(func() { newSender(cutOff, s).run(ctx) })
@@ -142,19 +142,4 @@ func (s *Service) prepare(ctx context.Context) (wait time.Duration, err error) {
 // timing is the arguments of the expressions that say when work is due.
 func (s *Service) timing(owner string) pgx.NamedArgs {
 	return pgx.NamedArgs{"owner": owner, "grace": s.Grace, "reclaim_after": s.ReclaimAfter}
-}
-
-// persist repeats a call until it works or ctx ends.
-func (s *Service) persist(ctx context.Context, action string, call func(context.Context) error) {
-	ctx, done := context.WithCancel(ctx)
-	defer done()
-	loop.Run(ctx, s.Log, action, nil, func(ctx context.Context) (time.Duration, error) {
-		ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
-		defer cancel()
-		err := call(ctx)
-		if err == nil {
-			done()
-		}
-		return 0, err
-	})
 }

@@ -60,7 +60,7 @@ func (s *Service) recordAll(ctx context.Context, verdicts <-chan verdict) {
 		for len(verdicts) > 0 {
 			group = append(group, <-verdicts)
 		}
-		s.persist(ctx, "record what became of mail", func(ctx context.Context) error { return s.record(ctx, group) })
+		postgres.Persist(ctx, s.Log, "record what became of mail", func(ctx context.Context) error { return s.record(ctx, group) })
 		for _, v := range group {
 			switch v.saved.Done(); v.state {
 			case Failed:

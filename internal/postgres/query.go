@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/soloist/soloist/internal/loop"
 )
 
 const undefinedObject = "42704"
@@ -69,4 +73,19 @@ func Unavailable(err error) bool {
 // Text makes bytes from outside storable: valid UTF-8 with no NUL.
 func Text(s string) string {
 	return strings.ReplaceAll(strings.ToValidUTF8(s, "\uFFFD"), "\x00", "\uFFFD")
+}
+
+// Persist repeats a call, each time within Timeout, until it works or ctx ends.
+func Persist(ctx context.Context, log *slog.Logger, action string, call func(context.Context) error) {
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	loop.Run(ctx, log, action, nil, func(ctx context.Context) (time.Duration, error) {
+		ctx, cancel := context.WithTimeout(ctx, Timeout)
+		defer cancel()
+		err := call(ctx)
+		if err == nil {
+			done()
+		}
+		return 0, err
+	})
 }

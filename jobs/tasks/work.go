@@ -103,17 +103,12 @@ func (w *worker) Work(ctx context.Context, job *river.Job[args]) error {
 	}
 
 	// The outcome waits through an outage, as the result of a run does.
-	saving, saved := context.WithCancel(ctx)
-	defer saved()
-	loop.Run(saving, s.Log, "save the outcome of a task", nil, func(ctx context.Context) (time.Duration, error) {
-		ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
-		defer cancel()
+	postgres.Persist(ctx, s.Log, "save the outcome of a task", func(ctx context.Context) error {
 		err := pgx.BeginFunc(ctx, s.Pool, func(tx pgx.Tx) error { return w.conclude(ctx, tx, job, task, failure) })
-		if err != nil && !errors.Is(err, ErrTakenAway) {
-			return 0, err
+		if errors.Is(err, ErrTakenAway) {
+			return nil
 		}
-		saved()
-		return 0, nil
+		return err
 	})
 	s.ownTimers.Send()
 	s.termTimers.Send()
