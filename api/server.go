@@ -18,6 +18,7 @@ import (
 	"github.com/go-chi/chi/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/soloist/soloist/internal/doctor"
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/jobs"
 	"github.com/soloist/soloist/jobs/tasks"
@@ -44,6 +45,8 @@ type Config struct {
 	Log     *slog.Logger
 	// Metrics, if not nil, is served at /metrics to the full and the read token.
 	Metrics http.Handler
+	// Doctor makes this member's checks.
+	Doctor func(context.Context) (doctor.Report, error)
 	// Warnings each say what needs an operator's attention, for the status.
 	Warnings []func(context.Context) ([]string, error)
 }
@@ -80,6 +83,7 @@ func NewHandler(config Config) http.Handler {
 		s.taskRoutes()
 		s.mailRoutes()
 		s.indexRoutes()
+		s.doctorRoute()
 	})
 	return router
 }

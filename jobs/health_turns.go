@@ -39,9 +39,10 @@ const (
 func queueTurns(batch *pgx.Batch, results []*result) {
 	var succeeded, failed []string
 	for _, r := range results {
-		if r.state == Succeeded {
+		switch r.state {
+		case Succeeded:
 			succeeded = append(succeeded, r.page)
-		} else if r.state == Failed || r.state == Lost {
+		case Failed, Lost:
 			failed = append(failed, r.page)
 		}
 	}

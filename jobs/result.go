@@ -147,7 +147,7 @@ func (r *runner) save(ctx context.Context) (time.Duration, error) {
 	r.unsaved = slices.Delete(r.unsaved, 0, n)
 	for _, saved := range results {
 		delete(r.active, saved.claimKey)
-		if r.observer != nil && saved.final {
+		if r.observer != nil && saved.final && saved.state != Queued {
 			r.observer.Ended(saved.state)
 		}
 	}

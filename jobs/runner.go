@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -159,6 +160,7 @@ func (r *runner) perform(ctx context.Context, page *pages.Page, outcome *result,
 	switch outcome.output, err = r.Do(ctx, page.Action, run); {
 	case err == nil:
 		outcome.state = Succeeded
+		r.Log.LogAttrs(ctx, slog.LevelDebug, "a run succeeded", slog.String("page", page.ID), slog.Int64("run", run.ID), slog.Int64("term", run.Term))
 		return
 	case errors.Is(err, action.ErrNotStarted):
 		outcome.state, outcome.reason = Queued, refusedReason

@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+	"github.com/willabides/kongplete"
 )
 
 type commands struct {
@@ -21,6 +22,7 @@ type commands struct {
 	Migrate migrateCommand `cmd:"" help:"Apply or list the database migrations."`
 
 	Status   statusCommand   `cmd:"" help:"Show the singleton, the members and any warnings."`
+	Doctor   doctorCommand   `cmd:"" help:"Check what breaks clusters, and say how to mend it."`
 	Terms    termsCommand    `cmd:"" help:"List who was the singleton when, and why each term ended."`
 	Handover handoverCommand `cmd:"" help:"Move the singleton's role to another member."`
 	Pause    pauseCommand    `cmd:"" help:"Start no run until resumed, for maintenance."`
@@ -34,8 +36,9 @@ type commands struct {
 
 	XWiki xwikiCommand `cmd:"" name:"xwiki" help:"Prepare an XWiki: the bridge, and triggers on its tables."`
 
-	Cron    cronCommand    `cmd:"" help:"Show the next fire times of an expression. Needs no server."`
-	Version versionCommand `cmd:"" help:"Show the version."`
+	Cron       cronCommand       `cmd:"" help:"Show the next fire times of an expression. Needs no server."`
+	Version    versionCommand    `cmd:"" help:"Show the version."`
+	Completion completionCommand `cmd:"" help:"Print a script that makes a shell complete commands and flags."`
 }
 
 // Exit statuses.
@@ -54,15 +57,20 @@ func newParser() *kong.Kong {
 		kong.Name("worker"),
 		kong.Description("Soloist makes background work happen once for a cluster, and go on when a member leaves."),
 		kong.DefaultEnvars("SOLOIST"),
+		kong.Resolvers(kong.ResolverFunc(fromFile)),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
 	)
 }
 
 func run(arguments []string) int {
+	parser := newParser()
+	if os.Getenv("COMP_LINE") != "" {
+		kongplete.Complete(parser) // exits
+	}
 	if len(arguments) == 0 {
 		arguments = []string{"--help"}
 	}
-	command, err := newParser().Parse(arguments)
+	command, err := parser.Parse(arguments)
 	if err != nil {
 		help := "worker --help"
 		if parsing, ok := errors.AsType[*kong.ParseError](err); ok && parsing.Context.Selected() != nil {

@@ -60,7 +60,7 @@ type node struct {
 }
 
 func newNode(ctx context.Context, c *serveCommand, pool *pgxpool.Pool, performer *action.Performer) (n *node, err error) {
-	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: c.LogLevel})).With("member", c.MemberID)
+	log := newLog(os.Stderr, c.LogFormat, c.LogLevel).With("member", c.MemberID)
 	n = &node{flags: c, log: log, pool: pool, listener: postgres.NewListener(pool, log), foundWikis: func() []string { return nil }}
 	n.cutOff, n.cut = context.WithCancel(context.Background())
 
@@ -100,6 +100,7 @@ func newNode(ctx context.Context, c *serveCommand, pool *pgxpool.Pool, performer
 	if err := c.Index.wire(ctx, n); err != nil {
 		return nil, err
 	}
+	n.wireWatching()
 	n.tasks.Register(jobs.PruneKind(pool, c.Keep, n.pruners...))
 	return n, nil
 }

@@ -41,6 +41,7 @@ type serveCommand struct {
 	Keep       time.Duration `group:"Member" default:"720h" help:"How long finished runs, tasks and mail are kept."`
 	MaxRuns    int           `group:"Member" default:"256" help:"How many runs are under way at once."`
 	LogLevel   slog.Level    `group:"Member" default:"info" help:"debug, info, warn or error."`
+	LogFormat  string        `group:"Member" default:"text" enum:"text,json" help:"text or json."`
 
 	AppURL      webURL   `group:"What pages may do" placeholder:"URL" help:"The app beside this worker. A page's path is appended to it."`
 	AppReadyURL webURL   `group:"What pages may do" placeholder:"URL" help:"The app is ready while this answers 2xx. Left out: while its port accepts connections."`
@@ -100,8 +101,13 @@ func (c *serveCommand) check() error {
 	return nil
 }
 
+// prepare completes the flags and checks them.
+func (c *serveCommand) prepare(command *kong.Context) error {
+	return cmp.Or(c.inheritFromXWiki(command), c.XWiki.check(c.AppURL), c.check())
+}
+
 func (c *serveCommand) Run(ctx context.Context, command *kong.Context) error {
-	if err := cmp.Or(c.inheritFromXWiki(command), c.XWiki.check(c.AppURL), c.check()); err != nil {
+	if err := c.prepare(command); err != nil {
 		return err
 	}
 	allowed := action.Config{App: c.AppURL.url, CommandsDir: c.CommandsDir, SecretsDir: c.SecretsDir, SQLURL: c.SQLURL}

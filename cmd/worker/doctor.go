@@ -1,0 +1,157 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/soloist/soloist/index/extension"
+	"github.com/soloist/soloist/index/fetch"
+	"github.com/soloist/soloist/index/osv"
+	"github.com/soloist/soloist/internal/doctor"
+	"github.com/soloist/soloist/lock"
+)
+
+// doctorCommand takes the flags of serve, so that it can be run in its place.
+type doctorCommand struct {
+	URL string `default:"http://127.0.0.1:7480" help:"Without --database-url, this member makes the checks with its own flags."`
+	outputFlags
+	Serve serveCommand `embed:""`
+}
+
+// BeforeReset lifts what serve requires: either the database or a token will do.
+func (c *doctorCommand) BeforeReset(command *kong.Context) error {
+	for _, flag := range command.Flags() {
+		flag.Required = false
+	}
+	return nil
+}
+
+func (c *doctorCommand) Run(ctx context.Context, command *kong.Context) (err error) {
+	var report doctor.Report
+	switch s := &c.Serve; {
+	case strings.TrimSpace(s.DatabaseURL) != "":
+		s.Token = cmp.Or(s.Token, rand.Text()) // no check needs one
+		if err = s.prepare(command); err == nil {
+			report, err = s.examine(ctx)
+		}
+	case s.Token != "":
+		report, err = (&clientFlags{URL: c.URL, Token: s.Token}).client().Doctor(ctx)
+	default:
+		return errors.New("give --database-url and the other flags of serve, or the --url and --token of a running member")
+	}
+	err = show(c.outputFlags, report, err, func(t *table) {
+		for _, d := range report.Checks {
+			t.row(d.Level, d.Check, d.Message)
+		}
+	})
+	if err == nil && !report.OK {
+		err = errors.New("the doctor found problems")
+	}
+	return err
+}
+
+func (c *serveCommand) examine(ctx context.Context) (doctor.Report, error) {
+	client := fetch.New(fetch.Options{Attempts: 1})
+	defer client.Close()
+	probes, err := c.probes(client)
+	if err != nil {
+		return doctor.Report{}, err
+	}
+	return doctor.Examine(ctx, doctor.Config{DatabaseURL: strings.TrimSpace(c.DatabaseURL), Probes: probes, More: c.examineXWiki}), nil
+}
+
+// probes has one for each thing that the flags name.
+func (c *serveCommand) probes(client *fetch.Client) (probes []doctor.Probe, err error) {
+	add := func(check string, try func(context.Context) error, fine, remedy string) {
+		probes = append(probes, doctor.Probe{Check: check, Try: try, Fine: fine, Remedy: remedy})
+	}
+	if ready := lock.AppProbe(c.AppURL.url, c.AppReadyURL.url); ready != nil {
+		add("app", ready, "the app is ready", "start the app, or mend --app-url or --app-ready-url")
+	}
+	relay, err := c.Mail.relay()
+	if err != nil {
+		return nil, err
+	}
+	if relay != nil {
+		add("smtp", relay.Check, "the relay takes mail from "+relay.From.Mailbox(), "check the relay, --smtp-url, --smtp-ca and --mail-from")
+	}
+	repositories, err := openRepositories(client, c.Index.Repository)
+	if err != nil {
+		return nil, fmt.Errorf("--repository: %w", err)
+	}
+	for _, r := range repositories {
+		add("repository", r.Check, r.ID+" answers", "check its type, URL and password in --repository, and any HTTPS_PROXY")
+	}
+	if location := strings.TrimSpace(c.Index.OSV); location != "" {
+		source, err := osv.Open(client, location, nil)
+		if err != nil {
+			return nil, fmt.Errorf("--osv: %w", err)
+		}
+		add("osv", func(ctx context.Context) error {
+			report, err := osv.Scan(ctx, source, []extension.Ref{{ID: "org.example:soloist-doctor", Version: "1"}})
+			return cmp.Or(append(report.Problems, err)...)
+		}, "advisories can be looked up", "give --osv the base URL of an OSV API, or a whole dump of its Maven advisories")
+	}
+	return probes, nil
+}
+
+func (c *serveCommand) examineXWiki(ctx context.Context, pool *pgxpool.Pool) (found []doctor.Diagnosis) {
+	config, attached := c.xwikiConfig(pool)
+	if !attached {
+		return nil
+	}
+	for _, f := range config.Check(ctx) {
+		d := doctor.Diagnosis{Check: "xwiki", Level: doctor.Problem, Message: f.Message}
+		if f.OK {
+			d.Level = doctor.OK
+		}
+		found = append(found, d)
+	}
+	return found
+}
+
+// settings leaves out every value that may hold a password.
+func (c *serveCommand) settings() doctor.Settings {
+	given := func(value string) string {
+		if strings.TrimSpace(value) == "" {
+			return "left out"
+		}
+		return "given"
+	}
+	var notify, repositories []string
+	for _, address := range c.Mail.Notify {
+		if !address.IsZero() {
+			notify = append(notify, address.Mailbox())
+		}
+	}
+	client := fetch.New(fetch.Options{})
+	opened, _ := openRepositories(client, c.Index.Repository) // a member with a bad one does not start
+	for _, r := range opened {
+		repositories = append(repositories, r.ID)
+	}
+	s := doctor.Settings{
+		CommandsDir: c.CommandsDir, SecretsDir: c.SecretsDir, SQL: c.SQLURL != "", Bridge: c.XWiki.User != "",
+		Flags: map[string]string{
+			"keep": c.Keep.String(), "grace": c.Mail.Grace.String(), "reclaim-after": c.Mail.ReclaimAfter.String(),
+			"notify": fmt.Sprint(slices.Sorted(slices.Values(notify))), "smtp-url": given(c.Mail.SMTPURL),
+			"repository": fmt.Sprint(repositories), "wiki": fmt.Sprint(tidy(c.Index.Wiki)), "index-scope": c.Index.IndexScope,
+			"index-every": c.Index.IndexEvery.String(), "scan-every": c.Index.ScanEvery.String(),
+			"osv": given(c.Index.OSV), "reviews": given(c.Index.Reviews),
+		},
+	}
+	if c.AppURL.url != nil {
+		s.App = c.AppURL.url.String()
+	}
+	for _, origin := range c.AllowURL {
+		s.Origins = append(s.Origins, origin.url.String())
+	}
+	return s
+}

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/soloist/soloist/internal/loop"
+	"github.com/soloist/soloist/internal/metrics"
+	"github.com/soloist/soloist/internal/postgres"
+)
+
+// wireWatching adds what operators watch a member by: metrics, notices and the
+// doctor. It comes after the parts that they report on.
+func (n *node) wireWatching() {
+	m := metrics.New(metrics.Config{
+		Pool: n.pool, Tasks: n.tasks, Mail: n.api.Mail.Service, Index: n.api.Index.Store, Member: n.member.ID(), Version: version(), Log: n.log,
+	})
+	n.jobs.Observe(m)
+	n.api.Metrics, n.api.Doctor = m.Handler(), n.flags.examine
+	n.duties = append(n.duties, m.Lead, n.jobs.Notices(n.notify))
+	n.services = append(n.services, n.publishSettings)
+}
+
+func (n *node) publishSettings(ctx context.Context) {
+	select {
+	case <-n.member.Joined():
+	case <-ctx.Done():
+	}
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	loop.Run(ctx, n.log, "publish this member's flags", nil, func(ctx context.Context) (time.Duration, error) {
+		ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
+		defer cancel()
+		err := n.flags.settings().Publish(ctx, n.pool, n.member.Incarnation())
+		if err == nil {
+			done()
+		}
+		return 0, err
+	})
+}
