@@ -68,7 +68,7 @@ func NewHandler(config Config) http.Handler {
 	router.MethodNotAllowed(func(w http.ResponseWriter, r *http.Request) {
 		writeProblem(w, http.StatusMethodNotAllowed, "this route does not take "+r.Method+"; /openapi.json lists the methods")
 	})
-	router.Get("/healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("ok\n")) })
+	router.Get("/healthz", alive)
 	router.Get("/readyz", s.ready)
 	router.Group(func(router chi.Router) {
 		router.Use(s.authenticate)

@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"log/slog"
-	"net"
-	"net/http"
 	"os"
 	"os/signal"
 	"sync"
@@ -25,8 +23,6 @@ import (
 )
 
 const (
-	headerTimeout = 10 * time.Second
-	idleTimeout   = 2 * time.Minute
 	// lastReplies is how long requests under way may take once the work has drained.
 	lastReplies = 2 * time.Second
 	// tasksAfter leaves the first moments of a term to the ticks that are due.
@@ -59,8 +55,7 @@ type node struct {
 	pruners []jobs.Pruner
 }
 
-func newNode(ctx context.Context, c *serveCommand, pool *pgxpool.Pool, performer *action.Performer) (n *node, err error) {
-	log := newLog(os.Stderr, c.LogFormat, c.LogLevel).With("member", c.MemberID)
+func newNode(ctx context.Context, c *serveCommand, pool *pgxpool.Pool, performer *action.Performer, log *slog.Logger) (n *node, err error) {
 	n = &node{flags: c, log: log, pool: pool, listener: postgres.NewListener(pool, log), foundWikis: func() []string { return nil }}
 	n.cutOff, n.cut = context.WithCancel(context.Background())
 
@@ -107,7 +102,7 @@ func newNode(ctx context.Context, c *serveCommand, pool *pgxpool.Pool, performer
 
 // run serves until ctx ends. Then it resigns first and drains second, and
 // stays alive to the other members until its work is saved.
-func (n *node) run(ctx context.Context, socket net.Listener) error {
+func (n *node) run(ctx context.Context, server *front) error {
 	living, leave := context.WithCancel(context.Background())
 	var base, services sync.WaitGroup
 	defer base.Wait()
@@ -121,21 +116,17 @@ func (n *node) run(ctx context.Context, socket net.Listener) error {
 		services.Go(func() { service(working) })
 	}
 
-	server := &http.Server{
-		Handler: api.NewHandler(n.api), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
-		ErrorLog: slog.NewLogLogger(n.log.Handler(), slog.LevelDebug),
-	}
-	served := make(chan error, 1)
+	handler := api.NewHandler(n.api)
 	select {
 	case <-n.member.Joined(): // so that our first status shows us
 	case <-ctx.Done():
 	}
-	go func() { served <- server.Serve(socket) }()
-	n.log.Info("serving", "address", socket.Addr().String(), "version", version())
+	server.answer(handler)
+	n.log.Info("serving", "address", server.socket.Addr().String(), "version", version())
 
 	var err error
 	select {
-	case err = <-served:
+	case err = <-server.ended:
 	case <-ctx.Done():
 	}
 	n.member.Retire()

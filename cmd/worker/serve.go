@@ -14,8 +14,10 @@ import (
 	"time"
 
 	"github.com/alecthomas/kong"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/soloist/soloist/api"
+	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/jobs/action"
 	"github.com/soloist/soloist/lock"
 	"github.com/soloist/soloist/migrations"
@@ -25,12 +27,13 @@ const minTokenLength = 16
 
 type serveCommand struct {
 	databaseFlags
-	Listen    string `default:"127.0.0.1:7480" help:"The address of the API."`
-	TLSCert   string `and:"tls" type:"existingfile" placeholder:"FILE" help:"A certificate, for HTTPS."`
-	TLSKey    string `and:"tls" type:"existingfile" placeholder:"FILE" help:"Its key."`
-	Token     string `required:"" help:"Gives full access to the API. At least 16 characters."`
-	ReadToken string `help:"A token that only reads."`
-	AppToken  string `help:"A token that only posts events, users and inventory."`
+	AwaitDatabase bool   `help:"At the start, keep trying a database that cannot be used, and answer /healthz meanwhile. For a sidecar, whose exit would take its pod out of service."`
+	Listen        string `default:"127.0.0.1:7480" help:"The address of the API."`
+	TLSCert       string `and:"tls" type:"existingfile" placeholder:"FILE" help:"A certificate, for HTTPS."`
+	TLSKey        string `and:"tls" type:"existingfile" placeholder:"FILE" help:"Its key."`
+	Token         string `required:"" help:"Gives full access to the API. At least 16 characters."`
+	ReadToken     string `help:"A token that only reads."`
+	AppToken      string `help:"A token that only posts events, users and inventory."`
 
 	MemberID   string        `group:"Member" placeholder:"ID" help:"This member's id, which should be stable. Left out: the host name."`
 	Scheduler  bool          `group:"Member" default:"true" help:"With --scheduler=false, this member never runs pages."`
@@ -125,10 +128,28 @@ func (c *serveCommand) Run(ctx context.Context, command *kong.Context) error {
 	}
 	defer socket.Close()
 
-	pool, err := c.open(ctx)
-	if err == nil {
+	log := newLog(os.Stderr, c.LogFormat, c.LogLevel).With("member", c.MemberID)
+	front := newFront(socket, log)
+
+	var pool *pgxpool.Pool
+	connect := func(ctx context.Context) error {
+		if pool == nil {
+			pool, err = c.open(ctx)
+		}
+		if pool != nil {
+			err = migrations.Up(ctx, pool)
+		}
+		return err
+	}
+	if c.AwaitDatabase {
+		front.answer(api.Starting())
+		log.Info("waiting for the database", "address", socket.Addr().String())
+		loop.Until(ctx, log, "start", connect)
+	} else {
+		err = connect(ctx)
+	}
+	if pool != nil {
 		defer closeWithin(pool, time.Second)
-		err = migrations.Up(ctx, pool)
 	}
 	if ctx.Err() != nil {
 		return nil // told to stop before there was anything to drain
@@ -136,11 +157,11 @@ func (c *serveCommand) Run(ctx context.Context, command *kong.Context) error {
 	if err != nil {
 		return err
 	}
-	n, err := newNode(ctx, c, pool, performer)
+	n, err := newNode(ctx, c, pool, performer, log)
 	if err != nil {
 		return err
 	}
-	return n.run(ctx, socket)
+	return n.run(ctx, front)
 }
 
 func (c *serveCommand) tokens() api.Tokens {

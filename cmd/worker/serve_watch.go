@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"time"
 
 	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/internal/metrics"
@@ -26,15 +25,9 @@ func (n *node) publishSettings(ctx context.Context) {
 	case <-n.member.Joined():
 	case <-ctx.Done():
 	}
-	ctx, done := context.WithCancel(ctx)
-	defer done()
-	loop.Run(ctx, n.log, "publish this member's flags", nil, func(ctx context.Context) (time.Duration, error) {
+	loop.Until(ctx, n.log, "publish this member's flags", func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
 		defer cancel()
-		err := n.flags.settings().Publish(ctx, n.pool, n.member.Incarnation())
-		if err == nil {
-			done()
-		}
-		return 0, err
+		return n.flags.settings().Publish(ctx, n.pool, n.member.Incarnation())
 	})
 }

@@ -24,42 +24,48 @@ const (
 
 // connect returns nil for a server that a member would refuse.
 func (e *examination) connect(ctx context.Context, url string) *pgxpool.Pool {
-	if !e.server(ctx, url) {
-		return nil
-	}
 	pool, err := postgres.Open(ctx, url)
-	switch {
-	case errors.Is(err, postgres.ErrPooler):
-		e.add("pooler", Problem, "%v", err)
-	case err != nil:
-		e.add("database", Problem, "%v", err)
-	default:
+	if err == nil {
+		e.server(ctx, pool)
 		e.add("pooler", OK, "each connection is a session of its own")
+		return pool
 	}
-	return pool
+	// Our connections refuse an old server and a standby, so a plain one has to look at those.
+	if conn := connectPlainly(ctx, url); conn != nil {
+		defer postgres.Close(conn)
+		if !e.server(ctx, conn) {
+			return nil
+		}
+	}
+	if errors.Is(err, postgres.ErrPooler) {
+		e.add("pooler", Problem, "%v", err)
+	} else {
+		e.add("database", Problem, "%v", err)
+	}
+	return nil
 }
 
-// server uses a plain connection, since ours refuse the servers that it looks
-// for. It is false if it found one. Why a connection fails is for Open to say.
-func (e *examination) server(ctx context.Context, url string) bool {
+// connectPlainly returns nil on a failure, which Open has described already.
+func connectPlainly(ctx context.Context, url string) *pgx.Conn {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
-		return true
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol
 	config.ConnConfig.ValidateConnect = nil
-	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
-	if err != nil {
-		return true
-	}
-	defer postgres.Close(conn)
+	conn, _ := pgx.ConnectConfig(ctx, config.ConnConfig)
+	return conn
+}
+
+// server is false if it finds the server unfit.
+func (e *examination) server(ctx context.Context, db postgres.DB) bool {
 	var (
 		version           int
 		standby, readOnly bool
 	)
-	err = conn.QueryRow(ctx, `
+	err := db.QueryRow(ctx, `
 		SELECT current_setting('server_version_num')::int / 10000, pg_is_in_recovery(), current_setting('transaction_read_only')::boolean`,
 	).Scan(&version, &standby, &readOnly)
 	if e.failed("version", err) {
