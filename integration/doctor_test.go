@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/soloist/soloist/internal/doctor"
 	"github.com/soloist/soloist/internal/inbox"
 	"github.com/soloist/soloist/internal/pgtest"
@@ -17,8 +19,7 @@ import (
 )
 
 func passwordOf(t testing.TB, address string) string {
-	password, _ := must(url.Parse(address))(t).User.Password()
-	return password
+	return must(pgconn.ParseConfig(address))(t).Password
 }
 
 // expectDiagnoses runs the doctor on a database. Each of want is "level check: part
@@ -119,4 +120,18 @@ func TestTheDoctorChecksTheRestWhenTheDatabaseRefuses(t *testing.T) {
 		"--osv", withPassword(nothing),
 	}, "problem database: password authentication failed", "problem app: 404", "problem smtp: --smtp-url",
 		"problem repository: repository store", "problem repository: repository central", "problem osv: 404")
+}
+
+func TestTheDoctorFindsAPoolerInTransactionMode(t *testing.T) {
+	t.Parallel()
+	expectDiagnoses(t, startPgBouncer(t, pgtest.Shared(t).EmptyDatabase(t), "transaction"), nil, "problem pooler: session mode")
+}
+
+func TestTheDoctorFindsAStandbyUnlessTheURLAlsoNamesThePrimary(t *testing.T) {
+	t.Parallel()
+	primary := pgtest.Own(t, "fsync=off")
+	database := primary.EmptyDatabase(t)
+	standby := hostOf(primary.Replica(t).URL(""))
+	expectDiagnoses(t, withHost(database, standby), nil, "problem primary: is a standby")
+	expectDiagnoses(t, withHost(database, standby+","+hostOf(database)), nil)
 }
