@@ -56,7 +56,7 @@ var (
 	endLockBackend = faultKind{name: "lock's backend terminated", on: onDatabase, inject: terminate(`
 		pid IN (SELECT backend FROM soloist.terms WHERE ended_at IS NULL) AND $1 >= 0`)}
 	handover = faultKind{name: "handover", on: "the cluster", inject: func(_ *stage, p *player, _ *rand.Rand) func() {
-		ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
+		ctx, cancel := context.WithTimeout(context.Background(), 2*requestTimeout)
 		defer cancel()
 		if _, err := p.Handover(ctx, ""); err != nil {
 			return nil
@@ -192,7 +192,7 @@ func exhaustPool(s *stage, p *player, _ *rand.Rand) func() {
 	for range 2 * poolSize {
 		requests.Go(func() { _, _ = client.Dismissals(ctx, paging.Request{}) })
 	}
-	for deadline := time.Now().Add(requestTimeout); err == nil && time.Now().Before(deadline); loop.Sleep(ctx, 10*time.Millisecond, nil) {
+	for deadline := time.Now().Add(2 * requestTimeout); err == nil && time.Now().Before(deadline); loop.Sleep(ctx, 10*time.Millisecond, nil) {
 		var waiting int
 		err = blocker.QueryRow(ctx, "SELECT count(*) FROM pg_locks WHERE relation = 'soloist.dismissals'::regclass AND NOT granted").Scan(&waiting)
 		if waiting >= poolSize {

@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"fmt"
 	"net/http"
 	"os/exec"
 	"slices"
@@ -81,10 +80,8 @@ func (s *stage) cast(binary string, skews ...time.Duration) {
 		pgtest.Must(s.t, standin.WriteDescriptor(extensions, flawedExtension, installed[i%len(installed)]))
 		p.member = &member{
 			cluster: s.cluster, id: string(rune('a' + i)), app: serveApp(s.t, steadyAddress(s.t), s.apps),
-			flags: []string{"--database-url", p.network.url, "--extensions-dir", extensions},
-			prepare: func(cmd *exec.Cmd) {
-				cmd.Path, cmd.Env = binary, append(cmd.Env, fmt.Sprint(skewVariable, "=", p.skew.Seconds()))
-			},
+			flags:   []string{"--database-url", p.network.url, "--extensions-dir", extensions},
+			prepare: func(cmd *exec.Cmd) { runAs(cmd, binary, p.skew) },
 		}
 		s.players, s.members = append(s.players, p), append(s.members, p.member)
 		p.enter()

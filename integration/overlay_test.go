@@ -2,12 +2,14 @@ package integration
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/soloist/soloist/internal/pgtest"
 )
@@ -43,6 +45,11 @@ func (o overlay) build(t testing.TB) string {
 }
 
 const skewVariable = "SKEW_SECONDS"
+
+// runAs makes a command run another build of the worker, with its clock set off if it can be.
+func runAs(cmd *exec.Cmd, binary string, skew time.Duration) {
+	cmd.Path, cmd.Env = binary, append(cmd.Env, fmt.Sprint(skewVariable, "=", skew.Seconds()))
+}
 
 // skewableClock makes time.Now add $SKEW_SECONDS to the wall clock, for our code
 // and for every library. Go reads the clock without libc, so libfaketime cannot.

@@ -109,7 +109,9 @@ func (s *Service) request(ctx context.Context, tx pgx.Tx, kind Kind, a args) (id
 	if err != nil {
 		return 0, err
 	}
-	return inserted.Job.ID, nil
+	// River has dated it by this member's clock, and fetches by the database's.
+	_, err = tx.Exec(ctx, "UPDATE soloist.river_job SET created_at = now(), scheduled_at = now() WHERE id = $1", inserted.Job.ID)
+	return inserted.Job.ID, err
 }
 
 // transact is fenced when there is a term.

@@ -28,6 +28,9 @@ func (s *Service) sweeper() loop.Step {
 		defer cancel()
 		before := idleSince
 		idleSince = map[job]time.Time{}
+		if err := s.clock.set(ctx, s.Pool); err != nil { // ours may have been moved
+			return 0, err
+		}
 		jobs, err := postgres.All[job](ctx, s.Pool, `
 			SELECT id, kind, args->>'scope' AS scope, args->>'asked' AS asked, attempt, (state = 'running' AND owner = $1::integer::text) AS ours
 			FROM soloist.river_job, split_part(attempted_by[cardinality(attempted_by)], '/', 1) owner

@@ -87,6 +87,7 @@ type Service struct {
 	Config
 	kinds    []Kind
 	inserter *river.Client[pgx.Tx]
+	clock    riverClock
 
 	memberGone loop.Signal
 	// Sent when a task ends here, for this member's timers and the singleton's.
@@ -154,6 +155,7 @@ func (s *Service) riverConfig() *river.Config {
 		// Our loops report an outage, and our worker a failure, once each.
 		Logger:        slog.New(slog.DiscardHandler),
 		FetchCooldown: time.Millisecond,
+		Test:          river.TestConfig{Time: &s.clock}, // River has no other way to take a clock
 	}
 }
 
@@ -178,6 +180,9 @@ func (s *Service) serve(ctx context.Context, term *lock.Term) {
 	}
 
 	loop.Run(ctx, s.Log, "serve tasks", nil, func(ctx context.Context) (time.Duration, error) {
+		if err := s.clock.set(ctx, s.Pool); err != nil {
+			return 0, err
+		}
 		client, err := river.NewClient(riverpgxv5.New(s.Pool), config)
 		if err != nil {
 			return 0, err
