@@ -1,4 +1,5 @@
-// Package api is the REST API of a member, and its Go client.
+// Package api is the REST API of a member and its Go client, with the admin page
+// mounted beside it.
 //
 // Every route reads and writes the database, never a member's memory, so each
 // answers the same on every member, and what it acknowledged is committed.
@@ -70,6 +71,7 @@ func NewHandler(config Config) http.Handler {
 	})
 	router.Get("/healthz", alive)
 	router.Get("/readyz", s.ready)
+	s.mountAdmin(router)
 	router.Group(func(router chi.Router) {
 		router.Use(s.authenticate)
 		if config.Metrics != nil {

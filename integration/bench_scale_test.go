@@ -30,7 +30,27 @@ var scaleRequests = []string{
 	"GET /pages", "GET /pages?status=paused", "GET /pages?q=number+777", "GET /pages?q=absent", "GET /pages/Space.Page1", "GET /pages/Space.Page1/revisions",
 	"GET /runs", "GET /runs?state=failed&limit=1", "GET /runs?state=lost", "GET /runs?state=running", "GET /runs?page=Space.Page1",
 	"GET /runs?page=Space.Page1&state=lost", "GET /runs?page=Space.Page7&limit=1", "GET /runs/500",
-	"POST /pages/Space.Page2/trigger", "POST /pages/Space.Page3/pause",
+	"GET /pages/Space.Page1/why?at=03:00", "POST /pages/Space.Page2/trigger", "POST /pages/Space.Page3/pause",
+}
+
+// scaleViews are those of the admin page, timed likewise.
+var scaleViews = []string{
+	"/", "/terms", "/pages", "/pages?status=paused", "/pages?q=number+777", "/troubled", "/page?id=Space.Page1", "/page?id=Space.Page1&at=03:00",
+	"/edit?id=Space.Page1", "/revisions?id=Space.Page1", "/runs", "/runs?state=failed", "/runs?page=Space.Page1", "/run?id=500",
+	"/tasks", "/extensions", "/upgrades", "/findings", "/mail",
+}
+
+func timeViews(b *testing.B, a *member, subject string) {
+	cookie := a.cookie(token)
+	for _, view := range scaleViews {
+		recordTimes(b, "At scale: admin page "+view, subject, sample(31, func() time.Duration {
+			began := time.Now()
+			if got := a.visit("GET "+view, cookie, nil); got.status != http.StatusOK {
+				b.Fatalf("%s answers %d: %s", view, got.status, got.body)
+			}
+			return time.Since(began)
+		})...)
+	}
 }
 
 func BenchmarkScale(b *testing.B) {
@@ -47,6 +67,7 @@ func BenchmarkScale(b *testing.B) {
 				return pgtest.Value[bool](b, c.db, "SELECT NOT EXISTS (SELECT FROM soloist.schedules WHERE next_at < now())")
 			})
 			pgtest.Exec(b, c.db, "VACUUM ANALYZE")
+			timeViews(b, a, size.subject)
 			for _, request := range scaleRequests {
 				method, path, _ := strings.Cut(request, " ")
 				recordTimes(b, "At scale: "+request, size.subject, sample(15, func() time.Duration {

@@ -188,6 +188,8 @@ func (d *demo) welcome(ctx context.Context, client *api.Client, database string)
 			}
 		}
 		t.line("")
+		// After the #, the token reaches no server, and the page takes it out of the address bar.
+		t.row("Admin page:", client.URL+"/sign-in#token="+d.token)
 		t.row("Token:", d.token)
 		t.row("Database:", database)
 		for _, note := range d.notes {
