@@ -249,7 +249,7 @@ func onlyReading(b browser, a *member) {
 func steeringTheCluster(b browser, a *member) {
 	b.signIn(a, token)
 	b.confirm("#title", "Pause cluster")
-	b.see("#paused", "admin page at 127.0.0.1 paused it")
+	b.see("#paused", "paused by admin page at 127.0.0.1")
 	b.choose("#paused", "Resume")
 	b.await("!$('#paused')")
 	b.confirm("#members", "Make singleton")

@@ -11,9 +11,10 @@ import (
 	"github.com/soloist/soloist/pages"
 )
 
-func (r *rig) expectWhy(id, when string, verdict Verdict, parts ...string) {
+// expectWhy asks about the page p.
+func (r *rig) expectWhy(when string, verdict Verdict, parts ...string) {
 	r.t.Helper()
-	why, err := r.Why(r.t.Context(), id, when)
+	why, err := r.Why(r.t.Context(), "p", when)
 	pgtest.Must(r.t, err)
 	text := why.Answer + "\n" + strings.Join(why.Details, "\n")
 	for _, part := range parts {
@@ -47,26 +48,26 @@ func TestEveryMomentOfAPageHasAnExplanation(t *testing.T) {
 		    ('p', 'tick', '2020-01-11 02:00:30Z', '2020-01-13 02:00:30Z', NULL, now(), 'missed', 'they were left out'),
 		    ('p', 'tick', '2020-01-14 02:00:30Z', NULL, NULL, now(), 'canceled', 'canceled by hal')`)
 
-	r.expectWhy("p", "2019-12-31 03:00", WasAbsent, "ann created it at 2020-01-01 13:00:00 CET")
-	r.expectWhy("p", "2020-01-02 03:00", WasPruned, "03:00:30 CET was a tick")
-	r.expectWhy("p", "2020-01-02T03:00:00Z", NoTick, "30 0 3 * * ? in Europe/Paris", "before it is 2020-01-02 03:00:30", "after it is 2020-01-03 03:00:30")
-	r.expectWhy("p", "2020-01-04 03:00", WasPaused, "bob had paused it at 2020-01-02") // not cho, who edited it last
-	r.expectWhy("p", "2020-01-05 03:00", WasUnscheduled, "dee had unscheduled")
-	r.expectWhy("p", "2020-01-06 03:00", WasHeld, "by wiki", "no rights")
-	r.expectWhy("p", "2020-01-07 03:00", WasInvalid, "eve", "needs exactly one of")
-	r.expectWhy("p", "2020-01-09 03:00", "failed", "Run 1 failed: status 500", "5s late", "was a, in term 1")
-	r.expectWhy("p", "2020-01-10 03:00:30", "skipped", "run 1 was still under way")
-	r.expectWhy("p", "2020-01-11 03:00", "missed", "no singleton then. Term 1, of a", "the member died", "b began term 2")
-	r.expectWhy("p", "2020-01-12 04:00", NoTick, "not a tick")
-	r.expectWhy("p", "2020-01-13 03:00", "missed", "fay paused the cluster", "gus resumed it")
-	r.expectWhy("p", "2020-01-14 03:00", "canceled", "before it started: canceled by hal")
-	r.expectWhy("p", "2020-01-21 03:00", IsDue, "no singleton then. Term 2")
-	r.expectWhy("p", "2190-01-01 03:00", IsUpcoming, "still to come")
+	r.expectWhy("2019-12-31 03:00", WasAbsent, "ann created it at 2020-01-01 13:00:00 CET")
+	r.expectWhy("2020-01-02 03:00", WasPruned, "03:00:30 CET was a tick")
+	r.expectWhy("2020-01-02T03:00:00Z", NoTick, "30 0 3 * * ? in Europe/Paris", "before it is 2020-01-02 03:00:30", "after it is 2020-01-03 03:00:30")
+	r.expectWhy("2020-01-04 03:00", WasPaused, "bob had paused it at 2020-01-02") // not cho, who edited it last
+	r.expectWhy("2020-01-05 03:00", WasUnscheduled, "dee had unscheduled")
+	r.expectWhy("2020-01-06 03:00", WasHeld, "by wiki", "no rights")
+	r.expectWhy("2020-01-07 03:00", WasInvalid, "eve", "needs exactly one of")
+	r.expectWhy("2020-01-09 03:00", "failed", "Run 1 failed: status 500", "5s late", "was a, in term 1")
+	r.expectWhy("2020-01-10 03:00:30", "skipped", "run 1 was still under way")
+	r.expectWhy("2020-01-11 03:00", "missed", "no singleton then. Term 1, of a", "the member died", "b began term 2")
+	r.expectWhy("2020-01-12 04:00", NoTick, "not a tick")
+	r.expectWhy("2020-01-13 03:00", "missed", "fay paused the cluster", "gus resumed it")
+	r.expectWhy("2020-01-14 03:00", "canceled", "before it started: canceled by hal")
+	r.expectWhy("2020-01-21 03:00", IsDue, "no singleton then. Term 2")
+	r.expectWhy("2190-01-01 03:00", IsUpcoming, "still to come")
 
 	pgtest.Must(t, r.store.Delete(t.Context(), pages.Edit{By: "ida"}, "p"))
-	r.expectWhy("p", "2190-01-01 03:00", WasAbsent, "ida had deleted it")
+	r.expectWhy("2190-01-01 03:00", WasAbsent, "ida had deleted it")
 	r.exec("DELETE FROM soloist.revisions WHERE revision < 4")
-	r.expectWhy("p", "2020-01-03 03:00", WasPruned, "revisions before 2020-01-04")
+	r.expectWhy("2020-01-03 03:00", WasPruned, "revisions before 2020-01-04")
 	if _, err := r.Why(t.Context(), "other", "03:00"); !errors.Is(err, fault.NotFound) {
 		t.Errorf("an unknown page gives %v", err)
 	}
@@ -80,9 +81,9 @@ func TestAPauseIsRememberedAfterItEnds(t *testing.T) {
 	pgtest.Must(t, r.SetPaused(t.Context(), true, "cho"))
 	tick := time.Now().Truncate(time.Second).Add(time.Second)
 	pgtest.Await(t, "a tick", func() bool { return time.Now().After(tick) })
-	r.expectWhy("p", tick.Format(time.RFC3339), IsDue, "bob paused the cluster", "still paused")
+	r.expectWhy(tick.Format(time.RFC3339), IsDue, "bob paused the cluster", "still paused")
 	pgtest.Must(t, r.SetPaused(t.Context(), false, "dee"))
-	r.expectWhy("p", tick.Format(time.RFC3339), IsDue, "bob paused the cluster", "dee resumed it")
+	r.expectWhy(tick.Format(time.RFC3339), IsDue, "bob paused the cluster", "dee resumed it")
 }
 
 func TestATimeOfDayMeansTheLastOne(t *testing.T) {
