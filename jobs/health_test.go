@@ -215,6 +215,13 @@ func BenchmarkHealth(b *testing.B) {
 			pgtest.Must(b, err)
 		}
 	})
+	b.Run("the pages of a scrape", func(b *testing.B) {
+		for b.Loop() {
+			_, counting := r.Count(b.Context())
+			_, sampling := r.Sample(b.Context(), 500)
+			pgtest.Must(b, errors.Join(counting, sampling))
+		}
+	})
 	b.Run("save 10,000 successes", func(b *testing.B) {
 		for b.Loop() {
 			b.StopTimer()

@@ -27,7 +27,7 @@ type doctorCommand struct {
 }
 
 // BeforeReset lifts what serve requires: either the database or a token will do.
-func (c *doctorCommand) BeforeReset(command *kong.Context) error {
+func (c *doctorCommand) BeforeReset(command *kong.Context) error { //nolint:unparam // the form of a kong hook
 	for _, flag := range command.Flags() {
 		flag.Required = false
 	}

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 
-	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/internal/metrics"
 	"github.com/soloist/soloist/internal/postgres"
 )
@@ -25,9 +24,7 @@ func (n *node) publishSettings(ctx context.Context) {
 	case <-n.member.Joined():
 	case <-ctx.Done():
 	}
-	loop.Until(ctx, n.log, "publish this member's flags", func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
-		defer cancel()
+	postgres.Persist(ctx, n.log, "publish this member's flags", func(ctx context.Context) error {
 		return n.flags.settings().Publish(ctx, n.pool, n.member.Incarnation())
 	})
 }

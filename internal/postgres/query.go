@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -77,15 +76,9 @@ func Text(s string) string {
 
 // Persist repeats a call, each time within Timeout, until it works or ctx ends.
 func Persist(ctx context.Context, log *slog.Logger, action string, call func(context.Context) error) {
-	ctx, done := context.WithCancel(ctx)
-	defer done()
-	loop.Run(ctx, log, action, nil, func(ctx context.Context) (time.Duration, error) {
+	loop.Until(ctx, log, action, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, Timeout)
 		defer cancel()
-		err := call(ctx)
-		if err == nil {
-			done()
-		}
-		return 0, err
+		return call(ctx)
 	})
 }
