@@ -19,7 +19,9 @@ import (
 	gocmp "github.com/google/go-cmp/cmp"
 
 	"github.com/soloist/soloist/api"
+	"github.com/soloist/soloist/index"
 	"github.com/soloist/soloist/internal/pgtest"
+	"github.com/soloist/soloist/mail"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/configuration.md and docs/openapi.json")
@@ -78,7 +80,9 @@ func TestTheFlagReferenceIsTrue(t *testing.T) {
 func TestTheOpenAPIDocumentIsTrue(t *testing.T) {
 	request, reply := httptest.NewRequest(http.MethodGet, "/openapi.json", nil), httptest.NewRecorder()
 	request.Header.Set("Authorization", "Bearer token")
-	api.NewHandler(api.Config{Tokens: api.Tokens{Full: "token"}, Version: "v1"}).ServeHTTP(reply, request)
+	api.NewHandler(api.Config{
+		Tokens: api.Tokens{Full: "token"}, Version: "v1", Index: api.IndexConfig{Service: new(index.Service)}, Mail: api.MailConfig{Service: new(mail.Service)},
+	}).ServeHTTP(reply, request)
 	if reply.Code != http.StatusOK {
 		t.Fatalf("it answers %d: %s", reply.Code, reply.Body)
 	}
