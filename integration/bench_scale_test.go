@@ -40,34 +40,55 @@ var scaleViews = []string{
 	"/tasks", "/extensions", "/upgrades", "/findings", "/mail",
 }
 
-func timeViews(b *testing.B, a *member, subject string) {
-	cookie := a.cookie(token)
+var scaleSizes = []struct {
+	subject     string
+	pages, runs int
+}{{ours, 100_000, 1_000_000}, {"with 1,000 pages and runs", 1000, 1000}}
+
+// startFilled starts a member on a database of that size, and lets it settle.
+func startFilled(b *testing.B, server *pgtest.Server, pageCount, runCount int) *member {
+	c := newClusterOn(b, server.Database(b))
+	c.fill(pageCount, runCount)
+	a := c.start("a")
+	pgtest.Await(b, "the pages to be scheduled", func() bool {
+		return pgtest.Value[bool](b, c.db, "SELECT NOT EXISTS (SELECT FROM soloist.schedules WHERE next_at < now())")
+	})
+	pgtest.Exec(b, c.db, "VACUUM ANALYZE")
+	return a
+}
+
+// BenchmarkViews asks the two sizes in turn, so that other load on the machine
+// falls on both alike.
+func BenchmarkViews(b *testing.B) {
+	const samples = 41
+	server := pgtest.Own(b)
+	var members []*member
+	for _, size := range scaleSizes {
+		members = append(members, startFilled(b, server, size.pages, size.runs))
+	}
+	cookie := members[0].cookie(token)
 	for _, view := range scaleViews {
-		recordTimes(b, "At scale: admin page "+view, subject, sample(31, func() time.Duration {
-			began := time.Now()
-			if got := a.visit("GET "+view, cookie, nil); got.status != http.StatusOK {
-				b.Fatalf("%s answers %d: %s", view, got.status, got.body)
+		times := make([][]time.Duration, len(members))
+		for range samples {
+			for i, m := range members {
+				began := time.Now()
+				if got := m.visit("GET "+view, cookie, nil); got.status != http.StatusOK {
+					b.Fatalf("%s answers %d: %s", view, got.status, got.body)
+				}
+				times[i] = append(times[i], time.Since(began))
 			}
-			return time.Since(began)
-		})...)
+		}
+		for i, size := range scaleSizes {
+			recordTimes(b, "At scale: admin page "+view, size.subject, times[i]...)
+		}
 	}
 }
 
 func BenchmarkScale(b *testing.B) {
 	server := pgtest.Own(b)
-	for _, size := range []struct {
-		subject     string
-		pages, runs int
-	}{{ours, 100_000, 1_000_000}, {"with 1,000 pages and runs", 1000, 1000}} {
+	for _, size := range scaleSizes {
 		b.Run(fmt.Sprint(size.pages), func(b *testing.B) {
-			c := newClusterOn(b, server.Database(b))
-			c.fill(size.pages, size.runs)
-			a := c.start("a")
-			pgtest.Await(b, "the pages to be scheduled", func() bool {
-				return pgtest.Value[bool](b, c.db, "SELECT NOT EXISTS (SELECT FROM soloist.schedules WHERE next_at < now())")
-			})
-			pgtest.Exec(b, c.db, "VACUUM ANALYZE")
-			timeViews(b, a, size.subject)
+			a := startFilled(b, server, size.pages, size.runs)
 			for _, request := range scaleRequests {
 				method, path, _ := strings.Cut(request, " ")
 				recordTimes(b, "At scale: "+request, size.subject, sample(15, func() time.Duration {
