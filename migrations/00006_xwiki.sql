@@ -33,6 +33,31 @@ CREATE TABLE soloist.xwiki_mirror (
 );
 INSERT INTO soloist.xwiki_mirror DEFAULT VALUES;
 
+-- Why the singleton's last round with Solr failed. Only the present term's count.
+CREATE TABLE soloist.xwiki_solr (
+    action  text PRIMARY KEY,
+    term    bigint NOT NULL,
+    problem text NOT NULL
+);
+
+-- The documents of XWiki's extension index into which we wrote what has to be
+-- taken back once no member has that version.
+CREATE TABLE soloist.xwiki_published (
+    id        text PRIMARY KEY,
+    findings  boolean NOT NULL,
+    installed boolean NOT NULL
+);
+
+-- Each value of mailListeners that we took. It outlives the mail, which may be
+-- pruned while Solr is away and still has the value.
+CREATE TABLE soloist.xwiki_deliveries (
+    event       text NOT NULL,
+    user_id     text NOT NULL,
+    released_at timestamptz, -- when Solr had dropped the value
+    PRIMARY KEY (event, user_id)
+);
+CREATE INDEX xwiki_deliveries_by_age ON soloist.xwiki_deliveries (released_at);
+
 -- The first job object of each page in some wikis, or one row with a wiki's
 -- error. Its SQL is dynamic, so nothing of ours depends on XWiki's columns, and
 -- it gives up on a lock before an upgrade could take it for a deadlock.
@@ -96,4 +121,4 @@ END $$;
 
 -- +goose Down
 DROP FUNCTION soloist.xwiki_changed, soloist.xwiki_jobs CASCADE;
-DROP TABLE soloist.xwiki_mirror, soloist.xwiki_reports CASCADE;
+DROP TABLE soloist.xwiki_deliveries, soloist.xwiki_published, soloist.xwiki_solr, soloist.xwiki_mirror, soloist.xwiki_reports CASCADE;

@@ -28,6 +28,7 @@ type xwikiFlags struct {
 	Password   string   `name:"xwiki-password" placeholder:"PASSWORD" help:"Its password."`
 	TimeZone   timeZone `name:"xwiki-time-zone" placeholder:"ZONE" help:"The time zone of XWiki's JVM. Left out: the bridge tells."`
 	xwikiSchemaFlags
+	xwikiSolrFlags
 }
 
 type xwikiSchemaFlags struct {
@@ -82,7 +83,7 @@ func (c *serveCommand) inheritFromXWiki(command *kong.Context) error {
 	err = cmp.Or(
 		inherit("member-id", properties.MemberID), inherit("standalone", properties.Standalone),
 		inherit("index-scope", properties.IndexScope), inherit("extensions-dir", properties.ExtensionsDir),
-		inherit("mail-from", properties.MailFrom),
+		inherit("mail-from", properties.MailFrom), inherit("solr-core-prefix", properties.CorePrefix),
 	)
 	// XWiki's sender is often in a wiki page. A relay without one would keep the member from starting.
 	if err != nil || c.Mail.MailFrom.IsZero() {
@@ -114,7 +115,7 @@ func (f *xwikiFlags) check(app webURL) error {
 func (c *serveCommand) xwikiConfig(pool *pgxpool.Pool) (config xwiki.Config, attached bool) {
 	f := c.XWiki
 	config = xwiki.Config{Tables: f.tables(pool), Properties: f.Properties, TimeZone: f.TimeZone.name}
-	config.Scan, config.Mail = strings.TrimSpace(c.Index.OSV) != "", strings.TrimSpace(c.Mail.SMTPURL) != ""
+	config.Scan, config.Mail = strings.TrimSpace(c.Index.OSV) != "", f.Mail
 	if f.User != "" {
 		config.Bridge = bridge.New(c.AppURL.url, f.User, f.Password)
 	}
@@ -126,8 +127,10 @@ func (f *xwikiFlags) wire(ctx context.Context, n *node) error {
 	if !attached {
 		return nil
 	}
-	// A relay alone does not mean that we send XWiki's mail, so the status does not go on about it.
-	config.Log, config.Mail = n.log, false
+	config.Log = n.log
+	if err := n.flags.openSolr(&config); err != nil {
+		return err
+	}
 	adapter := xwiki.New(config, n.member.Incarnation(), n.listener)
 	do := n.jobs.Do
 	n.jobs.Do = func(ctx context.Context, a pages.Action, run action.Run) (string, error) {
@@ -145,6 +148,10 @@ func (f *xwikiFlags) wire(ctx context.Context, n *node) error {
 		})
 	})
 	n.duties = append(n.duties, adapter.Lead)
+	if config.Solr != nil {
+		n.duties = append(n.duties, adapter.Publish, adapter.CarryMail)
+	}
+	n.pruners = append(n.pruners, adapter.PruneDeliveries)
 	if err := adapter.Announce(ctx); ctx.Err() == nil {
 		return err
 	}

@@ -8,6 +8,11 @@
 // Every member reports what its XWiki does by itself. While one of them runs its
 // own scheduler, or the JVM's time zone is unknown, all mirrored pages are held.
 //
+// With Solr, the singleton copies the extension index and its findings there, and
+// can take over XWiki's live mail. Each pending mail is taken once, only for the
+// user whom XWiki named, and leaves Solr only after it was sent. Solr being away
+// delays both, and loses and repeats nothing.
+//
 // Not guaranteed: an XWiki with no attached worker beside it is not seen. While
 // the database is away, pages and reports stay as they were.
 package xwiki
@@ -17,6 +22,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +30,7 @@ import (
 	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/internal/xwiki/bridge"
+	"github.com/soloist/soloist/internal/xwiki/solr"
 	"github.com/soloist/soloist/jobs/action"
 	"github.com/soloist/soloist/pages"
 )
@@ -45,7 +52,12 @@ type Config struct {
 	TimeZone string
 	// Scan and Mail say that we do this work, so that XWiki should not.
 	Scan, Mail bool
-	// Poll paces every loop. Left out: DefaultPoll.
+	// Solr is required for Publish and CarryMail. SolrEvery paces them; left out: DefaultSolrEvery.
+	Solr      *solr.Cores
+	SolrEvery time.Duration
+	// PublicURL is the root for links in mail, or nil for none.
+	PublicURL *url.URL
+	// Poll paces every other loop. Left out: DefaultPoll.
 	Poll time.Duration
 	Log  *slog.Logger
 }
@@ -68,7 +80,7 @@ type Adapter struct {
 
 // New subscribes to the listener, and starts nothing.
 func New(config Config, incarnation int32, listener *postgres.Listener) *Adapter {
-	config.Poll = cmp.Or(config.Poll, DefaultPoll)
+	config.Poll, config.SolrEvery = cmp.Or(config.Poll, DefaultPoll), cmp.Or(config.SolrEvery, DefaultSolrEvery)
 	a := &Adapter{Config: config, incarnation: incarnation, wake: loop.NewSignal()}
 	a.wikiEdits = listener.Subscribe(channel, a.wake)
 	a.pageEdits = listener.Subscribe(pages.Channel, a.wake)

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/soloist/soloist/internal/xwiki/bridge"
-	"github.com/soloist/soloist/internal/xwiki/settings"
 )
 
 // Finding is the result of one check.
@@ -90,7 +89,7 @@ func (c Config) Warnings(ctx context.Context) ([]string, error) {
 			warnings = append(warnings, r.about(fmt.Sprintf("its XWiki is in %s, but mirrored pages follow %s", r.TimeZone, known.zone())))
 		}
 	}
-	return append(warnings, known.Problems...), nil
+	return slices.Concat(warnings, known.Problems, known.SolrProblems), nil
 }
 
 // duplicates leaves out the scheduler, for which pages are held.
@@ -102,8 +101,7 @@ func (c Config) duplicates(r report) (warnings []string) {
 		warnings = append(warnings, r.about("its XWiki still runs its own security scan; set extension.security.scan.enabled=false"))
 	}
 	if r.LiveMail && c.Mail {
-		warnings = append(warnings, r.about(fmt.Sprintf(
-			"its XWiki still sends live mail itself; once Soloist sends the same, set notifications.emails.live.graceTime=%d or more", settings.ParkedGraceMinutes)))
+		warnings = append(warnings, r.about(liveMailOn))
 	}
 	return warnings
 }

@@ -78,11 +78,18 @@ func (c Config) judge(answer *bridge.Report, failure error) report {
 }
 
 // Announce makes the first report and lists the wikis. Call it before the
-// member joins, so that no singleton sees the member without a report.
+// member joins, so that no singleton sees the member without a report. It fails
+// where we are to send the mail that this XWiki sends.
 func (a *Adapter) Announce(ctx context.Context) error {
 	_ = a.readWikiIDs(ctx, firstAnswer) // FollowWikis tries again, and says why it failed
-	_, err := a.report(ctx, firstAnswer)
-	return err
+	if _, err := a.report(ctx, firstAnswer); err != nil || !a.Mail {
+		return err
+	}
+	// A bridge that does not work may be mended while we run, and mail is held until then.
+	if r := a.watch.saved; r.LiveMail || a.Bridge == nil && r.mailHold() != nil {
+		return fmt.Errorf("--xwiki-mail could send each mail twice: %w", r.mailHold())
+	}
+	return nil
 }
 
 // Watch keeps this member's report current until ctx ends.
@@ -98,7 +105,10 @@ func (a *Adapter) report(ctx context.Context, patience time.Duration) (wait time
 		defer cancel()
 		var answer bridge.Report
 		if answer, failure = a.Bridge.Report(asking); failure == nil {
-			a.watch.answer = &answer
+			// The listener is back after each start of XWiki.
+			if a.watch.answer = &answer; a.Mail && answer.Listening && !answer.LiveMail() {
+				failure = a.Bridge.RemoveMailListener(asking)
+			}
 		}
 	}
 	if wait = 2 * a.Poll; errors.Is(failure, bridge.ErrDenied) {
@@ -135,11 +145,15 @@ type cluster struct {
 	Reports  []report
 	TimeZone string
 	Problems []string
+	// SolrProblems are those of the present term.
+	SolrProblems []string
 }
 
 func (t Tables) cluster(ctx context.Context) (cluster, error) {
 	return postgres.One[cluster](ctx, t.Pool, errors.New("soloist.xwiki_mirror has lost its row"), `
 		SELECT time_zone, problems,
+		       ARRAY(SELECT problem FROM soloist.xwiki_solr
+		             WHERE problem <> '' AND term = (SELECT max(number) FROM soloist.terms) ORDER BY action) AS solr_problems,
 		       (SELECT json_agg(json_build_object('member', member, 'hold', hold, 'scan', scan, 'livemail', live_mail,
 		                                          'timezone', time_zone, 'zonebyflag', zone_by_flag, 'problem', problem)
 		                        ORDER BY zone_by_flag DESC, member, hold)

@@ -1,4 +1,5 @@
-// Soloist's bridge: runs one scheduler job for the worker beside this XWiki, or saves a job's status.
+// Soloist's bridge: runs one scheduler job for the worker beside this XWiki, saves a job's status, or
+// removes XWiki's live mail listener.
 // Written by "worker xwiki bridge". Import a new one instead of editing this.
 //
 // XWikiContext is a map, on which Groovy reads a property as a key. So this calls getters and setters.
@@ -23,6 +24,7 @@ import org.quartz.spi.TriggerFiredBundle
 import org.xwiki.classloader.ClassLoaderManager
 import org.xwiki.csrf.CSRFToken
 import org.xwiki.model.reference.LocalDocumentReference
+import org.xwiki.observation.ObservationManager
 import org.xwiki.script.service.ScriptServiceManager
 import org.xwiki.security.authorization.AuthorizationManager
 import org.xwiki.security.authorization.Right
@@ -39,6 +41,7 @@ class SoloistRefusal extends Exception {
 class SoloistBridge {
   static final int PROTOCOL = 1
   static final String GROOVY_JOB = 'com.xpn.xwiki.plugin.scheduler.GroovyJob'
+  static final String MAIL_LISTENER = 'Prefiltering Live Notification Email Listener'
   static final long WAIT_SECONDS = 20
   static final long REMEMBER_MILLIS = TimeUnit.HOURS.toMillis(1)
   static final int MAX_REASON = 2000
@@ -93,6 +96,7 @@ class SoloistBridge {
       case 'attach': return await(find())
       case 'status': return saveStatus()
       case 'selftest': return await(selfTest())
+      case 'unlisten': return removeMailListener()
       default: throw new SoloistRefusal('unknown op')
     }
   }
@@ -140,7 +144,14 @@ class SoloistBridge {
       scan: security != null && security.isSecurityScanEnabled(),
       mail: notifications != null && notifications.isEnabled() && notifications.areEmailsEnabled(),
       grace: notifications?.liveNotificationsGraceTime() ?: 0,
+      listening: Utils.getComponent(ObservationManager).getListener(MAIL_LISTENER) != null,
     ]
+  }
+
+  // It queues each mail in memory until the grace time ends. Recipients are recorded by another listener.
+  static Map removeMailListener() {
+    Utils.getComponent(ObservationManager).removeListener(MAIL_LISTENER)
+    [state: 'succeeded']
   }
 
   // A copy of the named page, since the cached one is shared with every other request.

@@ -78,6 +78,8 @@ func New(app *url.URL, user, password string) *Client {
 type Report struct {
 	Version  string `json:"version"`
 	TimeZone string `json:"time_zone"`
+	// Listening is whether XWiki still queues live mail in its memory.
+	Listening bool `json:"listening"`
 	settings.Work
 }
 
@@ -135,12 +137,20 @@ func (c *Client) Report(ctx context.Context) (Report, error) {
 }
 
 // SelfTest has XWiki run a job that does nothing, the way it runs real ones.
-func (c *Client) SelfTest(ctx context.Context) (Report, error) {
+func (c *Client) SelfTest(ctx context.Context) (Report, error) { return c.order(ctx, "selftest") }
+
+// RemoveMailListener stops XWiki from queueing live mail, until it restarts.
+func (c *Client) RemoveMailListener(ctx context.Context) error {
+	_, err := c.order(ctx, "unlisten")
+	return err
+}
+
+func (c *Client) order(ctx context.Context, op string) (Report, error) {
 	greeting, err := c.hello(ctx)
 	if err != nil {
 		return Report{}, err
 	}
-	r, err := c.call(ctx, greeting.admit(url.Values{"op": {"selftest"}}))
+	r, err := c.call(ctx, greeting.admit(url.Values{"op": {op}}))
 	if err == nil {
 		err = r.outcome()
 	}

@@ -57,6 +57,9 @@ func (p Properties) IndexScope() (string, error) {
 	return "", fmt.Errorf("solr.type is %.40q; write embedded or remote", kind)
 }
 
+// CorePrefix is for --solr-core-prefix.
+func (p Properties) CorePrefix() (string, error) { return p.Text("solr.remote.corePrefix") }
+
 // ExtensionsDir is for --extensions-dir.
 func (p Properties) ExtensionsDir() (string, error) {
 	return p.inPermanentDirectory("extension", "repository")

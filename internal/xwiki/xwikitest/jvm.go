@@ -1,6 +1,6 @@
 // Package xwikitest stands in for XWiki in tests: its tables on a real
-// PostgreSQL, and a JVM that runs the bridge's page as the XAR has it, on real
-// Groovy and Quartz and stand-ins for XWiki's own classes.
+// PostgreSQL, its cores on a real Solr, and a JVM that runs the bridge's page
+// as the XAR has it, on real Groovy and Quartz and stand-ins for XWiki's own classes.
 package xwikitest
 
 import (
@@ -91,19 +91,30 @@ var jvm = sync.OnceValues(func() (address string, err error) {
 
 // findJava looks in GROOVY_HOME and QUARTZ_JAR, and then where .ci/run installs.
 func findJava() (java, classPath string, err error) {
-	_, source, _, _ := runtime.Caller(0)
-	installed := filepath.Join(filepath.Dir(source), "..", "..", "..", ".tools", "groovy")
+	installed := tools("groovy")
 	groovy := filepath.Join(cmp.Or(os.Getenv("GROOVY_HOME"), filepath.Join(installed, "libexec", "groovy")), "lib")
 	quartz := cmp.Or(os.Getenv("QUARTZ_JAR"), "/usr/share/java/quartz2.jar")
-	if java, err = exec.LookPath(filepath.Join(installed, "bin", "java")); err != nil {
-		java, err = exec.LookPath("java")
-	}
+	java, err = javaOf(installed)
 	_, noGroovy := os.Stat(groovy)
 	_, noQuartz := os.Stat(quartz)
 	if err := cmp.Or(err, noGroovy, noQuartz); err != nil {
 		return "", "", fmt.Errorf("%w (%w)", errMissing, err)
 	}
 	return java, filepath.Join(groovy, "*") + string(os.PathListSeparator) + quartz, nil
+}
+
+// tools is where .ci/run installs something.
+func tools(name string) string {
+	_, source, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(source), "..", "..", "..", ".tools", name)
+}
+
+// javaOf prefers the Java that came with an installation.
+func javaOf(installed string) (string, error) {
+	if java, err := exec.LookPath(filepath.Join(installed, "bin", "java")); err == nil {
+		return java, nil
+	}
+	return exec.LookPath("java")
 }
 
 // bridgeScript takes the script out of the XAR that users import.

@@ -105,6 +105,9 @@ func (s *Server) Cache(page Page) { steer[bool](s, "cache", page) }
 // SetScheduler turns XWiki's own scheduler on or off. It starts off.
 func (s *Server) SetScheduler(on bool) { steer[bool](s, "scheduler", on) }
 
+// SetGrace sets how many minutes XWiki's own live mail waits. It starts at 10.
+func (s *Server) SetGrace(minutes int) { steer[bool](s, "grace", minutes) }
+
 // RenewToken makes the form token that was handed out invalid.
 func (s *Server) RenewToken() { steer[bool](s, "token", true) }
 

@@ -34,6 +34,14 @@ interface CSRFToken {
   boolean isTokenValid(String token)
 }
 
+package org.xwiki.observation
+
+interface EventListener {}
+interface ObservationManager {
+  EventListener getListener(String listenerName)
+  void removeListener(String listenerName)
+}
+
 package org.xwiki.script.service
 
 interface ScriptServiceManager { Object get(String serviceName) }
@@ -269,6 +277,7 @@ class Instance extends XWiki {
   BlockingQueue<Map> saves = new LinkedBlockingQueue()
   CountDownLatch released = new CountDownLatch(1)
   volatile boolean scheduler
+  volatile int grace = 10
   volatile String token = UUID.randomUUID()
 
   Map<Class, Object> components = [
@@ -277,7 +286,9 @@ class Instance extends XWiki {
     (org.xwiki.script.service.ScriptServiceManager): { name -> this },
     (org.xwiki.security.authorization.AuthorizationManager): { right, user, entity -> user?.getName() in ['XWiki.Admin', 'XWiki.Soloist'] },
     (org.xwiki.extension.security.ExtensionSecurityConfiguration): { -> true },
-    (org.xwiki.notifications.NotificationConfiguration): [isEnabled: { -> true }, areEmailsEnabled: { -> true }, liveNotificationsGraceTime: { -> 10 }],
+    (org.xwiki.notifications.NotificationConfiguration): [isEnabled: { -> true }, areEmailsEnabled: { -> true }, liveNotificationsGraceTime: { -> grace }],
+    (org.xwiki.observation.ObservationManager): [removeListener: { attributes["removed $it".toString()] = true }, getListener: {
+      it == 'Prefiltering Live Notification Email Listener' && !attributes["removed $it".toString()] ? [:] as org.xwiki.observation.EventListener : null }],
   ].collectEntries { role, body -> [role, body.asType(role)] }
 
   void record(text) { records << text.toString() }
@@ -308,6 +319,7 @@ class Instance extends XWiki {
           job: given.Fields == null ? null : new BaseObject(documentReference: reference, fields: new HashMap(given.Fields)))
         return null
       case 'scheduler': scheduler = given; return null
+      case 'grace': grace = given; return null
       case 'token': token = UUID.randomUUID(); return null
       case 'restart': attributes.clear(); return null
       case 'release': released.countDown(); return null

@@ -101,11 +101,11 @@ func (d Database) Save(list ...Page) {
 			batch.Queue(`INSERT INTO xwikidoc VALUES (hashtextextended($1, 0), $1, 0, $2, $3)
 				ON CONFLICT (xwd_id) DO UPDATE SET xwd_version = $2, xwd_author = $3`, name, p.Version, p.Author)
 			if p.Class != "" {
-				batch.Queue("INSERT INTO xwikiobjects VALUES (hashtextextended($1, 1), 0, $1, $2) ON CONFLICT DO NOTHING", name, p.Class)
+				batch.Queue("INSERT INTO xwikiobjects VALUES (hashtextextended($3, 1), 0, $1, $2) ON CONFLICT DO NOTHING", name, p.Class, name+p.Class)
 			}
 			if p.Fields != nil {
 				batch.Queue(`INSERT INTO xwikistrings SELECT hashtextextended($1, 1), key, value FROM json_each_text($2)
-					ON CONFLICT (xws_id, xws_name) DO UPDATE SET xws_value = excluded.xws_value`, name, p.Fields)
+					ON CONFLICT (xws_id, xws_name) DO UPDATE SET xws_value = excluded.xws_value`, name+p.Class, p.Fields)
 			}
 		}
 	})
