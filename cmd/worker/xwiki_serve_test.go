@@ -21,7 +21,7 @@ func TestFlagsWinOverXWikisFile(t *testing.T) {
 			want: `wiki-1 false shared ["/var/lib/xwiki/data/extension/repository"] smtp://wiki%40example.com:p%40ss,w%3Ard%2F%231@smtp.example.com:587` + ours},
 		{name: "all from flags", file: string(sample), flags: "--member-id=m --standalone --index-scope=member --extensions-dir=/x --smtp-url=smtp://h",
 			want: `m true member ["/x"] smtp://h` + ours},
-		{name: "XWiki's defaults", file: "environment.permanentDirectory=/a,b\nmail.sender.host=h", want: ` true member ["/a,b/extension/repository"] ` + ours},
+		{name: "XWiki's defaults", file: "environment.permanentDirectory=/a\\,b\nmail.sender.host=h", want: ` true member ["/a,b/extension/repository"] ` + ours},
 		{name: "flags at their defaults", flags: "--index-scope=shared", variable: "SOLOIST_STANDALONE=false", want: " false shared [] " + ours},
 		{name: "a sender by flag", file: "mail.sender.host=h", flags: "--mail-from=a@example.com", want: "smtp://h:25?tls=off"},
 		{name: "a bad value", file: "observation.remote.id=${sys:id}", want: "observation.remote.id holds a ${...} that has no value here; mend that, or give --member-id"},

@@ -74,6 +74,8 @@ type entry struct{ key, value string }
 var (
 	lineEnd  = regexp.MustCompile(`\r\n|\r|\n`)
 	keyValue = regexp.MustCompile(`^((?:[^\s\\=:]|\\.)*)\s*[=:]?\s*(.*)$`)
+	// XWiki splits a value at each comma that is not escaped, as if its key were repeated.
+	listItem = regexp.MustCompile(`((?:[^\\,]|\\.)*),`)
 	escape   = regexp.MustCompile(`(?:\\u[[:xdigit:]]{4})+|\\.`)
 	variable = regexp.MustCompile(`\$?\$\{[^}]*\}`)
 )
@@ -103,7 +105,9 @@ func parse(data []byte) (entries []entry, err error) {
 			continue
 		}
 		if found := keyValue.FindStringSubmatch(logical.String()); found != nil && found[1] != "" {
-			entries = append(entries, entry{unescape(found[1]), unescape(found[2])})
+			for _, item := range listItem.FindAllStringSubmatch(found[2]+",", -1) {
+				entries = append(entries, entry{unescape(found[1]), unescape(strings.TrimSpace(item[1]))})
+			}
 		}
 		logical.Reset()
 	}

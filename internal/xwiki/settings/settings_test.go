@@ -77,6 +77,7 @@ func TestWhatEachSettingGives(t *testing.T) {
 		"name=${env:POD_NAME}\nobservation.remote.id=x-${name}-$${a}":               "x-pod-7-${a}|",
 		"observation.remote.id=caf\xe9 caf\\u00e9 C:\\data":                         `café café C:\data|`,
 		"includeOptional=missing\ninclude=" + included:                              "included|",
+		`observation.remote.id=a\,b , c`:                                            "a,b|true|",
 		"notifications.emails.enabled=false":                                        "mail false",
 		"mail.sender.host=relay":                                                    "|smtp://relay:25?tls=off|",
 		"mail.sender.host=::1\nmail.sender.username=u":                              "|smtp://[::1]:25?tls=off|",
