@@ -43,6 +43,7 @@ func TestXWikiSolrFollowsTheIndexAndKeepsItsVerdicts(t *testing.T) {
 	if shown := a.cli("", "status").stdout + a.log(); strings.Contains(shown, xwikitest.SolrPassword) {
 		t.Errorf("the password shows: %s", shown)
 	}
+	a.cli("", "doctor").says(t, 1, "cannot read Solr")
 	solr.Down.Store(false)
 
 	const blog, listing = `s_extensionId:"g:blog"`, "id name repository s_last installedNamespaces s_compatibleNamespaces s_incompatibleNamespaces"

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/soloist/soloist/internal/xwiki/bridge"
+	"github.com/soloist/soloist/internal/xwiki/solr"
 )
 
 // Finding is the result of one check.
@@ -15,8 +16,8 @@ type Finding struct {
 	Message string `json:"message"`
 }
 
-// Check runs the bridge's self-test, reads XWiki's tables, and says what this
-// member's XWiki, or another's, still does beside us. It changes nothing, and
+// Check runs the bridge's self-test, reads XWiki's tables and cores, and says what
+// this member's XWiki, or another's, still does beside us. It changes nothing, and
 // needs no running worker.
 func (c Config) Check(ctx context.Context) []Finding {
 	var findings []Finding
@@ -57,6 +58,15 @@ func (c Config) Check(ctx context.Context) []Finding {
 	} else {
 		polled := slices.DeleteFunc(slices.Clone(wikis), func(w Wiki) bool { return w.Watched })
 		add(true, "wikis found: %d, of which %d have no triggers and are polled", len(wikis), len(polled))
+	}
+	if c.Solr != nil {
+		for _, core := range []solr.Core{c.Solr.Extensions, c.Solr.Events} {
+			if err := core.Check(ctx); err != nil {
+				add(false, "cannot read Solr: %v", err)
+			} else {
+				add(true, "Solr has the core %s", core)
+			}
+		}
 	}
 	warnings, err := c.Warnings(ctx)
 	if err != nil {

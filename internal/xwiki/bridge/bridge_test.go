@@ -260,7 +260,7 @@ func TestNothingRunsBesideXWikisOwnScheduler(t *testing.T) {
 
 	report, err := x.Client().SelfTest(t.Context())
 	pgtest.Must(t, err)
-	want := bridge.Report{Version: "stand-in", TimeZone: xwikitest.TimeZone, Work: settings.Work{Scheduler: true, Scan: true, Mail: true, Grace: 10}}
+	want := bridge.Report{Version: "stand-in", TimeZone: xwikitest.TimeZone, Listening: true, Work: settings.Work{Scheduler: true, Scan: true, Mail: true, Grace: 10}}
 	if report != want {
 		t.Errorf("got %+v, want %+v", report, want)
 	}

@@ -104,6 +104,14 @@ func post[Doc, Body any](ctx context.Context, c Core, path string, body Body) (r
 	return r, nil
 }
 
+func (c Core) String() string { return c.name }
+
+// Check finds out whether the core can be read.
+func (c Core) Check(ctx context.Context) error {
+	_, err := post[struct{}](ctx, c, selectPath, request{Query: "*:*"})
+	return err
+}
+
 // Select reads some fields, given with commas, of every document that matches.
 func Select[Doc any](ctx context.Context, c Core, query, fields string) (docs []Doc, err error) {
 	ask := request{Query: query, Fields: fields, Sort: "id asc", Limit: batchDocs}

@@ -15,7 +15,7 @@ import (
 
 const admin = "xwiki:XWiki.Admin"
 
-// Page is a wiki page. It has one object if it has Fields.
+// Page is a wiki page. It has one object if it has Fields, and gets another when saved with another Class.
 type Page struct {
 	Reference string // such as xwiki:Space.Page
 	Version   string
@@ -104,8 +104,9 @@ func (d Database) Save(list ...Page) {
 				batch.Queue("INSERT INTO xwikiobjects VALUES (hashtextextended($3, 1), 0, $1, $2) ON CONFLICT DO NOTHING", name, p.Class, name+p.Class)
 			}
 			if p.Fields != nil {
-				batch.Queue(`INSERT INTO xwikistrings SELECT hashtextextended($1, 1), key, value FROM json_each_text($2)
-					ON CONFLICT (xws_id, xws_name) DO UPDATE SET xws_value = excluded.xws_value`, name+p.Class, p.Fields)
+				batch.Queue(`INSERT INTO xwikistrings SELECT xwo_id, key, value FROM xwikiobjects, json_each_text($2)
+					WHERE xwo_name = $1 AND $3 IN ('', xwo_classname)
+					ON CONFLICT (xws_id, xws_name) DO UPDATE SET xws_value = excluded.xws_value`, name, p.Fields, p.Class)
 			}
 		}
 	})
