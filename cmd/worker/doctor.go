@@ -108,6 +108,9 @@ func (c *serveCommand) examineXWiki(ctx context.Context, pool *pgxpool.Pool) (fo
 	if !attached {
 		return nil
 	}
+	if err := c.openSolr(&config); err != nil {
+		found = append(found, doctor.Diagnosis{Check: "xwiki", Level: doctor.Problem, Message: err.Error()})
+	}
 	for _, f := range config.Check(ctx) {
 		d := doctor.Diagnosis{Check: "xwiki", Level: doctor.Problem, Message: f.Message}
 		if f.OK {
