@@ -92,7 +92,7 @@ func TestTheOpenAPIDocumentIsTrue(t *testing.T) {
 }
 
 func TestTheDeploymentExamplesSetOnlyVariablesThatExist(t *testing.T) {
-	for _, name := range []string{"Dockerfile", "compose.yaml", "kubernetes.yaml", "soloist.service"} {
+	for _, name := range []string{"Dockerfile", "compose.yaml", "kubernetes.yaml", "soloist.service", "xwiki/worker.yaml"} {
 		variables := regexp.MustCompile(`SOLOIST_[A-Z_]+`).FindAllString(read(t, filepath.Join("../../examples/deploy", name)), -1)
 		if len(variables) == 0 {
 			t.Errorf("%s sets nothing", name)
