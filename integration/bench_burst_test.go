@@ -78,7 +78,7 @@ func (s *starts) insertPages(b *testing.B, c *cluster, n int) {
 func (s *starts) inProcess(b *testing.B, server *pgtest.Server, n int, p *peer) {
 	c := newClusterOn(b, server.Database(b))
 	if p != nil {
-		p.Database, p.Jobs, p.Period, p.First = c.url, n, s.period, s.firstTick()
+		p.Database, p.Jobs, p.Period, p.First = c.url, n, s.period, s.firstTick().Add(p.Offset)
 		pgtest.Background(b, func(ctx context.Context) {
 			if err := p.run(ctx, func(tick time.Time) error { s.add(tick); return nil }); err != nil {
 				b.Error(err)
@@ -110,16 +110,22 @@ func compare(b *testing.B, name string, measure func(b *testing.B, subject strin
 	}
 }
 
+// BenchmarkLateness has all three tick through the same seconds, each in its own third.
 func BenchmarkLateness(b *testing.B) {
 	server := pgtest.Own(b)
-	compare(b, "tick", func(b *testing.B, subject string, p *peer) {
-		s := newStarts(time.Second, 101)
-		s.inProcess(b, server, 1, p)
+	subjects, all := []string{ours}, []*starts{newStarts(time.Second, 101)}
+	all[0].inProcess(b, server, 1, nil)
+	for i, p := range peers {
+		p.Offset = time.Duration(i+1) * time.Second / 3
+		subjects, all = append(subjects, p.name()), append(all, newStarts(time.Second, 101))
+		all[i+1].inProcess(b, server, 1, &p)
+	}
+	for i, s := range all {
 		late := s.await(b)
 		slices.Sort(late)
-		recordTimes(b, "Lateness of a tick", subject, late...)
-		recordTimes(b, "Lateness of a tick, p99", subject, late[len(late)*99/100])
-	})
+		recordTimes(b, "Lateness of a tick", subjects[i], late...)
+		recordTimes(b, "Lateness of a tick, p99", subjects[i], late[len(late)*99/100])
+	}
 }
 
 func BenchmarkBurst(b *testing.B) {

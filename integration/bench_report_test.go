@@ -38,10 +38,10 @@ var report struct {
 }
 
 func record(b *testing.B, row, subject, unit string, samples ...float64) {
-	b.ReportMetric(0, "ns/op") // the table has the figures
 	slices.Sort(samples)
 	report.Lock()
 	defer report.Unlock()
+	b.ReportMetric(0, "ns/op") // the table has the figures
 	report.figures = append(report.figures, figure{
 		Row: row, Subject: subject, Unit: unit, Median: samples[len(samples)/2], Min: samples[0], Max: samples[len(samples)-1], Samples: len(samples),
 	})

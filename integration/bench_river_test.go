@@ -34,6 +34,7 @@ type peer struct {
 	Workers int
 	Jobs    int
 	Period  time.Duration
+	Offset  time.Duration // of each tick within its period
 	// First, if set, is the first tick.
 	First time.Time
 }
@@ -52,7 +53,7 @@ func (p peer) Next(after time.Time) time.Time {
 	if after.Before(p.First) {
 		return p.First
 	}
-	return after.Truncate(p.Period).Add(p.Period)
+	return after.Add(-p.Offset).Truncate(p.Period).Add(p.Period + p.Offset)
 }
 
 type peerJob struct{}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -141,10 +142,21 @@ func BenchmarkTakeover(b *testing.B) {
 				ourContest(b, server, "--lease", "500ms").measure(b, "Soloist, --lease 500ms", f.name, f.signal, 3)
 			})
 		}
-		for _, p := range peers {
-			b.Run(f.name+"/"+p.name(), func(b *testing.B) { peerContest(b, server, p).measure(b, p.name(), f.name, f.signal, 3) })
-		}
 	}
+	for _, p := range peers {
+		b.Run("SIGTERM/"+p.name(), func(b *testing.B) { peerContest(b, server, p).measure(b, p.name(), "SIGTERM", syscall.SIGTERM, 3) })
+	}
+	// These wait many seconds for River's lease, and so can share the machine.
+	b.Run("SIGKILL and SIGSTOP/River", func(b *testing.B) {
+		var contests sync.WaitGroup
+		for _, f := range faults[1:] {
+			for _, p := range peers {
+				c := peerContest(b, server, p)
+				contests.Go(func() { c.measure(b, p.name(), f.name, f.signal, 3) })
+			}
+		}
+		contests.Wait()
+	})
 }
 
 // BenchmarkEdit times an edit from its acknowledgement by a standby until the

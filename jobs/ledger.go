@@ -23,7 +23,7 @@ const maxTriggers = 1000
 const (
 	runFacts = `id, page, cause::text, scheduled_at, missed_until, started_at, finished_at, retry_at, state::text, reason, behind,
 		member, term, revision, attempt, triggered_by, canceled_by`
-	runColumns = runFacts + ", output"
+	runColumns   = runFacts + ", output"
 	briefColumns = runFacts + ", soloist.clip(output, 1000) AS output"
 )
 
