@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 
@@ -37,12 +38,23 @@ func newBrowser(t *testing.T) browser {
 	t.Cleanup(release)
 	ctx, closeTab := chromedp.NewContext(allocator)
 	t.Cleanup(closeTab)
+	pgtest.Must(t, chromedp.Do(ctx)) // the browser lives as long as the context of the first call
 	return browser{t, ctx}
 }
 
 func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
-	pgtest.Must(b.t, chromedp.Do(b.ctx, steps...))
+	ctx, cancel := context.WithTimeout(b.ctx, time.Minute)
+	defer cancel()
+	pgtest.Must(b.t, chromedp.Do(ctx, steps...))
+}
+
+// evaluate gives the zero value if the expression throws, or gets no reply.
+func evaluate[T any](b browser, expression string) T {
+	ctx, cancel := context.WithTimeout(b.ctx, 20*time.Second)
+	defer cancel()
+	value, _ := chromedp.Run(ctx, chromedp.Evaluate[T](expression))
+	return value
 }
 
 func (b browser) open(url string) { b.t.Helper(); b.do(chromedp.Navigate(url)) }
@@ -65,12 +77,11 @@ func (b browser) await(format string, texts ...string) {
 	expression, held := script(format, texts...), false
 	defer func() {
 		if !held {
-			text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string]("location.href + '\\n' + document.body.innerText"))
-			b.t.Log(text)
+			b.t.Log(evaluate[string](b, "location.href + '\\n' + document.body.innerText"))
 		}
 	}()
 	pgtest.Await(b.t, expression, func() bool {
-		held, _ = chromedp.Run(b.ctx, chromedp.Evaluate[bool](expression))
+		held = evaluate[bool](b, expression)
 		return held
 	})
 }
