@@ -83,7 +83,7 @@ func TestXWikiMailGoesOnlyToTheLiveUsersThatXWikiNamed(t *testing.T) {
 	t.Parallel()
 	w := newWikiMail(t)
 	const (
-		odd      = `xwiki:XWiki.O\.d" OR *:* ${q} {!x}, é`
+		odd      = `xwiki:XWiki.O\.d" OR *:* ${q:x} {!x}, é`
 		defaults = ":XWiki.Notifications.Code.NotificationAdministration"
 	)
 	w.wiki.CreateWiki("sub")
@@ -104,14 +104,15 @@ func TestXWikiMailGoesOnlyToTheLiveUsersThatXWikiNamed(t *testing.T) {
 	w.record("e2", "", "b", ann)
 	w.record("e3", "", "a member of old", bob)
 	w.record("e4", "", "b", "xwiki:XWiki.Daily")
+	w.record("e5", "", "b", odd) // found by that name alone
 	w.solr.Write(xwikitest.Events, `[{"id": "bare", "mailListeners": ["`+bob+`"]}]`)
-	pgtest.Await(t, "five pending mails", func() bool { return w.rows("pending") == 5 })
+	pgtest.Await(t, "six pending mails", func() bool { return w.rows("pending") == 6 })
 	if w.solr.AwaitRounds(); w.solr.Updates.Load() > 0 || w.box.Count() > 0 {
 		t.Fatal("a mail was sent or released within its grace time")
 	}
 	w.solr.Write(xwikitest.Events, `{"delete": "e2"}`)
 	w.endGrace()
-	w.checkInbox(map[string]string{"ann": "e1 e2", "odd": "e1", "subann": "e1", "bob": "e3"})
+	w.checkInbox(map[string]string{"ann": "e1 e2", "odd": "e1 e5", "subann": "e1", "bob": "e3"})
 	w.awaitListeners(`"bare" ["`+bob+`"]`, `"e1" ["`+strings.Join(left, `","`)+`"]`, `"e4" ["xwiki:XWiki.Daily"]`)
 	w.awaitNone("xwiki_deliveries WHERE released_at IS NULL")
 	// A deleted event does not come back, and the others keep their fields.
