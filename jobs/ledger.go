@@ -98,8 +98,9 @@ func (l Ledger) Trigger(ctx context.Context, page pages.Page, by, key string) (R
 		return run, err
 	}
 	full := fault.New(fault.Conflict, "%d triggers of %s are waiting already", maxTriggers, pages.Subject(page.ID))
+	// The row lock is a write, so this waits for a synchronous replica as the first request had to.
 	return postgres.One[Run](ctx, l.Pool, full,
-		"SELECT "+runColumns+" FROM soloist.runs WHERE page = $1 AND trigger_key = $2 AND trigger_key <> ''", page.ID, key)
+		"SELECT "+runColumns+" FROM soloist.runs WHERE page = $1 AND trigger_key = $2 AND trigger_key <> '' FOR KEY SHARE", page.ID, key)
 }
 
 // Cancel ends a queued run, or asks the member that has a running one to stop it.
