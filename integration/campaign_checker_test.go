@@ -330,21 +330,21 @@ func (v *verdict) checkContents() {
 			toldIn[n], inThis[n] = d.messageID, true
 		}
 	}
-	expect := func(n news, owed, lost string) {
+	expect := func(n news, since time.Time, owed, lost string) {
 		v.counts[owed]++
 		if _, told := toldIn[n]; !told {
 			v.awaits = true
-			v.fail(lost, "", v.faults[len(v.faults)-1].until, "%s never heard of %s", n.to, n.what)
+			v.fail(lost, "", since, "%s never heard of %s", n.to, n.what)
 		}
 	}
-	for _, id := range v.events {
+	for id, at := range v.events {
 		for user := range loadUsers {
-			expect(news{fmt.Sprintf("u%d@example.com", user), id}, eventsOwed, mailLost)
+			expect(news{fmt.Sprintf("u%d@example.com", user), id}, at, eventsOwed, mailLost)
 		}
 	}
-	for _, id := range v.advisories {
+	for id, at := range v.advisories {
 		for _, version := range installed {
-			expect(news{securityAddress, fmt.Sprintf("%s in %s %s", id, flawedExtension, version)}, noticesOwed, noticesLost)
+			expect(news{securityAddress, fmt.Sprintf("%s in %s %s", id, flawedExtension, version)}, at, noticesOwed, noticesLost)
 		}
 	}
 }

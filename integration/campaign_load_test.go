@@ -57,8 +57,8 @@ type edit struct {
 type receipts struct {
 	edits      []edit
 	triggers   []jobs.Run
-	events     []string
-	advisories []string
+	events     map[string]time.Time // by id
+	advisories map[string]time.Time
 }
 
 // load is the clients of a stage. Read its receipts after stop.
@@ -72,6 +72,7 @@ type load struct {
 // startLoad keeps every member busy with edits, triggers, events and crawls.
 func (s *stage) startLoad(seed uint64) *load {
 	l, first := &load{stage: s, seed: seed}, s.players[0]
+	l.events, l.advisories = map[string]time.Time{}, map[string]time.Time{}
 	first.addWatchers(loadUsers)
 	for _, id := range loadPageIDs {
 		pgtest.Must(s.t, l.noteEdit(first.PutPage(s.t.Context(), loadPages[id], "")))
@@ -93,8 +94,8 @@ func (s *stage) startLoad(seed uint64) *load {
 	l.every(150*time.Millisecond, func(ctx context.Context, c *api.Client, _ *rand.Rand, n int) {
 		// A client that got no answer posts again, which must make no second mail.
 		e := event(fmt.Sprint("e", n*4/5))
-		if _, err := c.PostEvents(ctx, e); err == nil && !slices.Contains(l.events, e.ID) {
-			l.events = append(l.events, e.ID)
+		if _, err := c.PostEvents(ctx, e); err == nil {
+			l.events[e.ID] = time.Now()
 		}
 	})
 	l.every(2*time.Second, func(ctx context.Context, c *api.Client, random *rand.Rand, _ int) {
@@ -108,7 +109,7 @@ func (l *load) publishFlaws() {
 	l.every(2*time.Second, func(_ context.Context, _ *api.Client, _ *rand.Rand, n int) {
 		id := fmt.Sprint("X-", n)
 		l.osv.Publish(standin.Advisory{ID: id, Package: flawedExtension, Fixed: "9"})
-		l.advisories = append(l.advisories, id)
+		l.advisories[id] = time.Now()
 	})
 }
 

@@ -48,7 +48,7 @@ type player struct {
 
 func newStage(t testing.TB, flags ...string) *stage {
 	s := &stage{
-		primary: pgtest.Own(t, "fsync=off", "wal_retrieve_retry_interval=50ms", "shared_buffers=32MB"),
+		primary: pgtest.Own(t, "fsync=off", "wal_retrieve_retry_interval=50ms", "wal_keep_size=128MB", "shared_buffers=32MB"),
 		apps:    &witnessApp{}, relay: &witnessRelay{address: steadyAddress(t), accepted: map[string][]time.Time{}},
 		store: standin.NewXWiki(standin.Release{ID: flawedExtension, Version: "1"}, standin.Release{ID: flawedExtension, Version: "2"}),
 		osv:   standin.NewOSV(),
