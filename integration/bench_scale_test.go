@@ -51,7 +51,7 @@ func startFilled(b *testing.B, server *pgtest.Server, pageCount, runCount int) *
 	c.fill(pageCount, runCount)
 	a := c.start("a")
 	pgtest.Await(b, "the pages to be scheduled", func() bool {
-		return pgtest.Value[bool](b, c.db, "SELECT NOT EXISTS (SELECT FROM soloist.schedules WHERE next_at < now())")
+		return pgtest.Value[bool](b, c.db, "SELECT NOT EXISTS (SELECT FROM soloist.schedules WHERE not_before < now())")
 	})
 	pgtest.Exec(b, c.db, "VACUUM ANALYZE")
 	return a
@@ -89,16 +89,7 @@ func BenchmarkScale(b *testing.B) {
 	for _, size := range scaleSizes {
 		b.Run(fmt.Sprint(size.pages), func(b *testing.B) {
 			a := startFilled(b, server, size.pages, size.runs)
-			for _, request := range scaleRequests {
-				method, path, _ := strings.Cut(request, " ")
-				recordTimes(b, "At scale: "+request, size.subject, sample(15, func() time.Duration {
-					began := time.Now()
-					if status, body := a.http(method, "/api/v1"+path, token, ""); status >= http.StatusMultipleChoices {
-						b.Fatalf("%s answers %d: %s", request, status, body)
-					}
-					return time.Since(began)
-				})...)
-			}
+			a.timeRoutes(b, "At scale: ", size.subject, scaleRequests...)
 			for _, command := range []string{"status", "runs list", "pages show Space.Page1", "pages trigger Space.Page4 --wait", "pages list", "pages export"} {
 				recordTimes(b, "At scale: worker "+command, size.subject, sample(3, func() time.Duration {
 					began := time.Now()

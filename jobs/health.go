@@ -118,7 +118,8 @@ const suspectsQuery = `
 	 ORDER BY failed_at, page LIMIT $1)
 	UNION (SELECT page FROM soloist.runs WHERE state = 'running' AND scheduled_at < now() - $2::interval ORDER BY id LIMIT $1)
 	UNION (SELECT DISTINCT page FROM soloist.runs WHERE state = 'queued' AND scheduled_at < now() - $2::interval LIMIT $1)
-	UNION (SELECT page FROM soloist.schedules WHERE next_at < (SELECT now() - $2::interval) AND NOT invalid LIMIT $1)`
+	UNION (SELECT page FROM soloist.schedules WHERE not_before < now() AND (next_at < now() - $2::interval AND NOT invalid) IS TRUE
+	       ORDER BY not_before LIMIT $1)`
 
 // Troubled lists up to limit pages that are failing or overdue, the longest
 // first, and says whether it found more.

@@ -50,7 +50,7 @@ func (s *scheduler) survey(ctx context.Context) (oldest time.Time, err error) {
 	})
 	batch.Queue(`
 		SELECT page, revision, next_at FROM soloist.schedules
-		WHERE next_at < now() + $1::interval AND NOT invalid ORDER BY next_at`, horizon,
+		WHERE not_before < now() + $1::interval AND next_at < now() + $1::interval AND NOT invalid ORDER BY next_at`, horizon,
 	).Query(func(rows pgx.Rows) error {
 		_, err := pgx.ForEachRow(rows, []any{&id, &revision, &nextAt}, func() error {
 			l := s.lines[id]

@@ -270,6 +270,24 @@ func TestNoRunStartsFromAStalePageEvenWithNoNotifications(t *testing.T) {
 	}
 }
 
+func TestAShelvedPageRunsWhenItsTimeComesOrItIsEdited(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pgtest.Pool(t))
+	r.deaf = true
+	r.put("due", everySecond)
+	r.put("edited", never)
+	r.exec("UPDATE soloist.schedules SET next_at = now() + interval '1 hour'")
+	s := r.start(0, succeed)
+	pgtest.Await(t, "both to be shelved", func() bool {
+		s.memberGone.Send()
+		return pgtest.Value[bool](t, r.Pool, "SELECT bool_and(not_before = next_at) FROM soloist.schedules")
+	})
+	r.exec("UPDATE soloist.schedules SET next_at = next_at - interval '1 hour', not_before = not_before - interval '1 hour' WHERE page = 'due'")
+	r.put("edited", everySecond)
+	r.await("due", Succeeded, 1)
+	r.await("edited", Succeeded, 1)
+}
+
 func TestNothingStartsInMaintenance(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, pgtest.Pool(t))

@@ -10,8 +10,12 @@ CREATE TABLE soloist.schedules (
     -- The watermark: every tick before it is accounted for. NULL while the page
     -- is not scheduled, or has no tick left.
     next_at  timestamptz,
+    -- Never later than next_at, and indexed in its place. The sweep moves it up
+    -- once a page is far from due, so ticks leave it alone.
+    not_before timestamptz DEFAULT '-infinity',
     invalid  boolean NOT NULL DEFAULT false -- as the scheduler found this revision
 ) WITH (fillfactor = 45);
+CREATE INDEX schedules_soon ON soloist.schedules (not_before) WHERE not_before IS NOT NULL;
 CREATE INDEX schedules_invalid ON soloist.schedules (page) WHERE invalid;
 
 -- What was left of a schedule when its page changed. SQL cannot read cron, so
@@ -120,7 +124,8 @@ BEGIN
 
     -- The schedule starts afresh, so nothing is replayed.
     moment := clock_timestamp();
-    UPDATE soloist.schedules SET next_at = CASE WHEN NEW.status = 'normal' AND NEW.hold = '' THEN moment END WHERE page = OLD.id;
+    UPDATE soloist.schedules SET not_before = DEFAULT, next_at = CASE WHEN NEW.status = 'normal' AND NEW.hold = '' THEN moment END
+    WHERE page = OLD.id;
     IF watermark < moment THEN
         INSERT INTO soloist.lapses (page, cron, time_zone, since, until) VALUES (OLD.id, OLD.cron, OLD.time_zone, watermark, moment);
     END IF;
