@@ -58,6 +58,16 @@ func TestTheDoctorFindsNothingInASoundCluster(t *testing.T) {
 	}
 }
 
+func TestTheDoctorAsksTheNamedMemberThoughTheDatabaseIsInTheEnvironment(t *testing.T) {
+	t.Parallel()
+	a := newCluster(t).start("a")
+	cmd := workerCommand("doctor", "--url", a.URL, "--token", a.Token)
+	cmd.Env = append(cmd.Env, "SOLOIST_DATABASE_URL="+pgtest.Shared(t).URL("absent"))
+	if got := runCommand(t, cmd, ""); got.status != 0 {
+		t.Errorf("%+v", got)
+	}
+}
+
 func TestTheDoctorFindsMembersThatDisagree(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

@@ -21,7 +21,7 @@ import (
 
 // doctorCommand takes the flags of serve, so that it can be run in its place.
 type doctorCommand struct {
-	URL string `default:"http://127.0.0.1:7480" help:"Without --database-url, this member makes the checks with its own flags."`
+	URL string `default:"http://127.0.0.1:7480" help:"This member makes the checks with its own flags. Left out: they are made here, if there is a --database-url."`
 	outputFlags
 	Serve serveCommand `embed:""`
 }
@@ -36,8 +36,9 @@ func (c *doctorCommand) BeforeReset(command *kong.Context) error { //nolint:unpa
 
 func (c *doctorCommand) Run(ctx context.Context, command *kong.Context) (err error) {
 	var report doctor.Report
+	named := slices.ContainsFunc(command.Path, func(p *kong.Path) bool { return p.Flag != nil && p.Flag.Name == "url" && !p.Resolved })
 	switch s := &c.Serve; {
-	case strings.TrimSpace(s.DatabaseURL) != "":
+	case strings.TrimSpace(s.DatabaseURL) != "" && !named:
 		s.Token = cmp.Or(s.Token, rand.Text()) // no check needs one
 		if err = s.prepare(command); err == nil {
 			report, err = s.examine(ctx)
