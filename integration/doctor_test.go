@@ -116,6 +116,16 @@ func TestTheDoctorFindsFaultsOfTheDatabase(t *testing.T) {
 	}
 }
 
+func TestTheDoctorTriesTheDatabaseOfSQLActions(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Shared(t)
+	database := server.Database(t)
+	expectDiagnoses(t, database, []string{"--sql-url", database}, noMember)
+	absent := must(url.Parse(database))(t)
+	absent.Path = "/absent"
+	expectDiagnoses(t, database, []string{"--sql-url", absent.String()}, noMember, "problem sql: does not exist")
+}
+
 func TestTheDoctorChecksTheRestWhenTheDatabaseRefuses(t *testing.T) {
 	t.Parallel()
 	const wrong = "a-wrong-password"

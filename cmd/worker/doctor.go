@@ -16,6 +16,7 @@ import (
 	"github.com/soloist/soloist/index/fetch"
 	"github.com/soloist/soloist/index/osv"
 	"github.com/soloist/soloist/internal/doctor"
+	"github.com/soloist/soloist/jobs/action"
 	"github.com/soloist/soloist/lock"
 )
 
@@ -76,6 +77,10 @@ func (c *serveCommand) probes(client *fetch.Client) (probes []doctor.Probe, err 
 	}
 	if ready := lock.AppProbe(c.AppURL.url, c.AppReadyURL.url); ready != nil {
 		add("app", ready, "the app is ready", "start the app, or mend --app-url or --app-ready-url")
+	}
+	if c.SQLURL != "" {
+		add("sql", func(ctx context.Context) error { return action.CheckSQL(ctx, c.SQLURL) },
+			"SQL actions can connect", "check the host, database, role and password in --sql-url")
 	}
 	relay, err := c.Mail.relay()
 	if err != nil {

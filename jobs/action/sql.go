@@ -12,6 +12,20 @@ import (
 	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 )
 
+// CheckSQL connects as a SQL action would, and runs nothing.
+func CheckSQL(ctx context.Context, url string) error {
+	p, err := New(Config{SQLURL: url})
+	if err != nil {
+		return err
+	}
+	defer p.Close()
+	conn, err := pgconn.ConnectConfig(ctx, p.sql)
+	if err != nil {
+		return err
+	}
+	return conn.Close(ctx)
+}
+
 // query uses a new connection, so that no setting, lock or temporary table
 // passes from one page to another.
 func (p *Performer) query(ctx context.Context, sql string, run Run, out *capture) error {
