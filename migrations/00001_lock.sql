@@ -11,6 +11,7 @@
 --   (1399811185, incarnation)  this process stands for the role
 --   (1399811186, hash)         one kind of task
 --   (1399811187, random)       the probe for poolers
+--   (1399811190, 1)            the right to announce published events
 
 -- +goose Up
 

@@ -1,4 +1,4 @@
--- Schedules, runs and the timers of tasks. Owned by package jobs.
+-- Schedules, runs and how pages stand. Owned by package jobs.
 
 -- +goose Up
 
@@ -90,13 +90,29 @@ CREATE TABLE soloist.pauses (
     ended_by text NOT NULL
 );
 
--- When each kind of task last ran to its end.
-CREATE TABLE soloist.task_times (
-    kind     text NOT NULL,
-    scope    text NOT NULL, -- a member id, or empty for the cluster
-    ended_at timestamptz NOT NULL,
-    PRIMARY KEY (kind, scope)
+-- A row for each page that is in trouble, or whose recovery is yet to be told.
+-- A page that goes on succeeding, or goes on failing, writes nothing here.
+-- There is no foreign key: a deletion left open in psql would hold up results.
+CREATE TABLE soloist.troubles (
+    page         text COLLATE "C" PRIMARY KEY,
+    -- The first failure. NULL for a page that only had a tick missed or canceled.
+    failed_at    timestamptz,
+    run          bigint,
+    reason       text NOT NULL DEFAULT '',
+    recovered_at timestamptz,
+    told         boolean NOT NULL DEFAULT false -- of the failure
 );
+CREATE INDEX troubles_open ON soloist.troubles (failed_at, page) WHERE recovered_at IS NULL;
+CREATE INDEX troubles_untold ON soloist.troubles (page) WHERE recovered_at IS NOT NULL OR failed_at IS NOT NULL AND NOT told;
+
+-- The latest run of a page that ended in one of the given states. It goes by
+-- ticks, so that a result which arrives late overrules no newer one.
+CREATE FUNCTION soloist.last_run(page_id text, VARIADIC states soloist.run_state[]) RETURNS SETOF soloist.runs LANGUAGE sql STABLE AS $$
+    SELECT r.* FROM unnest(states) wanted,
+         LATERAL (SELECT * FROM soloist.runs WHERE page = page_id COLLATE "C" AND state = wanted AND finished_at IS NOT NULL
+                  ORDER BY scheduled_at DESC LIMIT 1) r
+    ORDER BY r.scheduled_at DESC, r.id DESC LIMIT 1
+$$;
 
 -- Keeps schedules and queued runs in step with pages. It locks a page's
 -- schedule before its runs, as the scheduler does.
@@ -148,6 +164,6 @@ END $$;
 CREATE TRIGGER follow AFTER INSERT OR UPDATE OR DELETE ON soloist.pages FOR EACH ROW EXECUTE FUNCTION soloist.follow_page();
 
 -- +goose Down
-DROP FUNCTION soloist.follow_page, soloist.clip CASCADE;
-DROP TABLE soloist.task_times, soloist.pauses, soloist.maintenance, soloist.runs, soloist.lapses, soloist.schedules;
+DROP FUNCTION soloist.follow_page, soloist.last_run, soloist.clip CASCADE;
+DROP TABLE soloist.troubles, soloist.pauses, soloist.maintenance, soloist.runs, soloist.lapses, soloist.schedules;
 DROP TYPE soloist.run_cause, soloist.run_state;

@@ -1,7 +1,6 @@
 -- Users, events and mail. Owned by package mail.
 --
 -- An owner is a member id, or '' for none.
--- Advisory lock key: (1399811190, 1), the right to announce published events.
 
 -- +goose Up
 
