@@ -37,7 +37,8 @@ type result struct {
 	endedAt time.Time
 	pause   time.Duration // before an action that never started is tried again
 
-	final bool // it was saved, and ended the run
+	term  int64 // in which a lost run had started, for the log
+	final bool  // it was saved, and ended the run
 }
 
 // retryAt spreads the retries of runs that failed together.

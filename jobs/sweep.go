@@ -35,12 +35,13 @@ func (s *Service) sweep(ctx context.Context) (time.Duration, error) {
 		        FOR UPDATE SKIP LOCKED))
 		    RETURNING pg_notify($2, '')
 		)
-		SELECT r.id, r.claim, r.page, r.attempt, 'member ' || r.member || ' died, froze or was cut off during the run', coalesce(m.seen_at, now())
+		SELECT r.id, r.claim, r.page, r.attempt, coalesce(r.term, 0),
+		       'member ' || r.member || ' died, froze or was cut off during the run', coalesce(m.seen_at, now())
 		FROM soloist.runs r LEFT JOIN soloist.members m USING (incarnation)
 		WHERE r.state = 'running' AND (m.incarnation IS NULL OR m.gone_at IS NOT NULL)`, triggerWait, runsChannel, shelveBeyond, shelveBatch)
 	lost, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (*result, error) {
 		r := &result{state: Lost}
-		return r, row.Scan(&r.id, &r.claim, &r.page, &r.attempt, &r.reason, &r.endedAt)
+		return r, row.Scan(&r.id, &r.claim, &r.page, &r.attempt, &r.term, &r.reason, &r.endedAt)
 	})
 	if err != nil || len(lost) == 0 {
 		return poll, err
@@ -50,7 +51,7 @@ func (s *Service) sweep(ctx context.Context) (time.Duration, error) {
 	}
 	for _, r := range lost {
 		if r.final {
-			s.Log.Warn("a run is lost", "page", r.page, "run", r.id, "reason", r.reason)
+			s.Log.Warn("a run is lost", "page", r.page, "run", r.id, "term", r.term, "reason", r.reason)
 		}
 	}
 	return poll, nil

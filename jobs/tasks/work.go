@@ -99,7 +99,11 @@ func (w *worker) Work(ctx context.Context, job *river.Job[args]) error {
 	task.Report(Progress{})
 	failure := w.perform(ctx, task)
 	if failure != nil && s.cutOff.Err() == nil {
-		s.Log.Warn("a task failed", "kind", w.kind.Name, "task", job.ID, "attempt", job.Attempt, "error", failure)
+		log := s.Log
+		if w.term != nil {
+			log = log.With("term", w.term.Number)
+		}
+		log.Warn("a task failed", "kind", w.kind.Name, "task", job.ID, "attempt", job.Attempt, "error", failure)
 	}
 
 	// The outcome waits through an outage, as the result of a run does.
