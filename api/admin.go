@@ -13,7 +13,7 @@ import (
 // of its own, whose cookie the API does not take.
 func (s *server) mountAdmin(router chi.Router) {
 	admin.Mount(router, admin.Config{
-		Cluster: s.cluster, Ledger: s.ledger, Pages: s.Pages, Tasks: s.Tasks, Mail: s.Mail.Service, Index: s.Index.Service,
+		Cluster: s.cluster, Ledger: s.ledger, Pages: s.Pages, Tasks: s.Tasks, Mail: s.Mail, Index: s.Index,
 		Version: s.Version, FullToken: s.Tokens.Full, ReadToken: s.Tokens.Read,
 		Status: func(ctx context.Context) (lock.Status, bool, error) {
 			cluster, err := s.status(ctx)

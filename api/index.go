@@ -15,9 +15,6 @@ import (
 
 const maxInventoryBytes = 32 << 20
 
-// IndexConfig is what the index routes work with.
-type IndexConfig struct{ *index.Service }
-
 // Inventory is every extension that an app has.
 type Inventory struct {
 	Extensions []extension.Extension `json:"extensions" nullable:"false"`

@@ -13,9 +13,6 @@ import (
 	"github.com/soloist/soloist/mail"
 )
 
-// MailConfig is what the mail routes work with.
-type MailConfig struct{ Service *mail.Service }
-
 // Stored is how many users a request created or replaced.
 type Stored struct {
 	Stored int `json:"stored"`
@@ -42,7 +39,6 @@ func (audience) Schema(huma.Registry) *huma.Schema {
 }
 
 func (s *server) mailRoutes() {
-	service := s.Mail.Service
 	s.huma.OpenAPI().Components.Schemas.RegisterTypeAlias(reflect.TypeFor[mail.Audience](), reflect.TypeFor[audience]())
 	type (
 		raw   struct{ RawBody []byte }
@@ -51,11 +47,11 @@ func (s *server) mailRoutes() {
 		}
 	)
 	putUsers := func(ctx context.Context, body []byte, id string) ([]mail.User, error) {
-		users, err := service.ParseUsers(ctx, body, id)
+		users, err := s.Mail.ParseUsers(ctx, body, id)
 		if err != nil {
 			return nil, err
 		}
-		return users, service.PutUsers(ctx, users)
+		return users, s.Mail.PutUsers(ctx, users)
 	}
 
 	handle(s, route{
@@ -81,10 +77,10 @@ func (s *server) mailRoutes() {
 	})
 
 	handle(s, route{id: "get-user", method: http.MethodGet, path: "/users/{id}", summary: "Show a user"},
-		func(ctx context.Context, in *named) (mail.User, error) { return service.User(ctx, in.ID) })
+		func(ctx context.Context, in *named) (mail.User, error) { return s.Mail.User(ctx, in.ID) })
 
 	handleFull(s, route{id: "delete-user", method: http.MethodDelete, path: "/users/{id}", summary: "Delete a user and their mail", forApp: true},
-		func(ctx context.Context, in *named) (*struct{}, error) { return nil, service.DeleteUser(ctx, in.ID) })
+		func(ctx context.Context, in *named) (*struct{}, error) { return nil, s.Mail.DeleteUser(ctx, in.ID) })
 
 	handle(s, route{
 		id: "post-events", method: http.MethodPost, path: "/events", status: http.StatusAccepted, summary: "Add events, all or none, as this member's own",
@@ -94,17 +90,17 @@ func (s *server) mailRoutes() {
 		if err != nil {
 			return mail.Intake{}, err
 		}
-		return service.AddEvents(ctx, events)
+		return s.Mail.AddEvents(ctx, events)
 	})
 
 	handle(s, route{id: "list-mails", method: http.MethodGet, path: "/mails", summary: "List mails, newest first"},
 		func(ctx context.Context, in *mail.Filter) (paging.List[mail.Mail], error) {
-			return service.List(ctx, *in)
+			return s.Mail.List(ctx, *in)
 		})
 
 	handle(s, route{id: "retry-mails", method: http.MethodPost, path: "/mails/retry", summary: "Send failed mails again"},
 		func(ctx context.Context, in *struct{ Body *Retry }) (Retried, error) {
-			retried, err := service.Retry(ctx, cmp.Or(in.Body, &Retry{}).IDs)
+			retried, err := s.Mail.Retry(ctx, cmp.Or(in.Body, &Retry{}).IDs)
 			return Retried{retried}, err
 		})
 }

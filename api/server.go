@@ -19,11 +19,13 @@ import (
 	"github.com/go-chi/chi/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/soloist/soloist/index"
 	"github.com/soloist/soloist/internal/doctor"
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/jobs"
 	"github.com/soloist/soloist/jobs/tasks"
 	"github.com/soloist/soloist/lock"
+	"github.com/soloist/soloist/mail"
 	"github.com/soloist/soloist/pages"
 )
 
@@ -39,8 +41,8 @@ type Config struct {
 	Pool    *pgxpool.Pool
 	Pages   pages.Store
 	Tasks   *tasks.Service
-	Mail    MailConfig
-	Index   IndexConfig
+	Mail    *mail.Service
+	Index   *index.Service
 	Tokens  Tokens
 	Version string
 	Log     *slog.Logger

@@ -7,11 +7,9 @@ import (
 	"github.com/soloist/soloist/mail"
 )
 
-type mailCommands struct {
-	Mails struct {
-		List  mailsListCommand  `cmd:"" help:"List mails, newest first. Those that still gather events come last."`
-		Retry mailsRetryCommand `cmd:"" help:"Send failed mails again."`
-	} `cmd:"" help:"See notification mail, and retry what failed."`
+type mailsCommand struct {
+	List  mailsListCommand  `cmd:"" help:"List mails, newest first. Those that still gather events come last."`
+	Retry mailsRetryCommand `cmd:"" help:"Send failed mails again."`
 }
 
 type mailsListCommand struct {

@@ -28,11 +28,12 @@ type commands struct {
 	Pause    pauseCommand    `cmd:"" help:"Start no run until resumed, for maintenance."`
 	Resume   resumeCommand   `cmd:"" help:"End a pause."`
 
-	Pages pagesCommand  `cmd:"" help:"Manage job pages."`
-	Runs  runsCommand   `cmd:"" help:"See and cancel runs."`
-	Tasks tasksCommand  `cmd:"" help:"See and start built-in work."`
-	Mail  mailCommands  `embed:""`
-	Index indexCommands `embed:""`
+	Pages           pagesCommand           `cmd:"" help:"Manage job pages."`
+	Runs            runsCommand            `cmd:"" help:"See and cancel runs."`
+	Tasks           tasksCommand           `cmd:"" help:"See and start built-in work."`
+	Mails           mailsCommand           `cmd:"" help:"See notification mail, and retry what failed."`
+	Extensions      extensionsCommand      `cmd:"" help:"Search the extension index, and list upgrades."`
+	Vulnerabilities vulnerabilitiesCommand `cmd:"" help:"List and dismiss what the security scan found."`
 
 	XWiki xwikiCommand `cmd:"" name:"xwiki" help:"Prepare an XWiki: the bridge, and triggers on its tables."`
 

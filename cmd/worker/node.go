@@ -89,10 +89,10 @@ func newNode(ctx context.Context, c *serveCommand, pool *pgxpool.Pool, performer
 	if err := c.XWiki.wire(ctx, n); err != nil {
 		return nil, err
 	}
-	if err := c.Mail.wire(ctx, n); err != nil {
+	if err := c.Mail.wire(n); err != nil {
 		return nil, err
 	}
-	if err := c.Index.wire(ctx, n); err != nil {
+	if err := c.Index.wire(n); err != nil {
 		return nil, err
 	}
 	n.wireWatching()

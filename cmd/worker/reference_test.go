@@ -81,7 +81,7 @@ func TestTheOpenAPIDocumentIsTrue(t *testing.T) {
 	request, reply := httptest.NewRequest(http.MethodGet, "/openapi.json", nil), httptest.NewRecorder()
 	request.Header.Set("Authorization", "Bearer token")
 	api.NewHandler(api.Config{
-		Tokens: api.Tokens{Full: "token"}, Version: "v1", Index: api.IndexConfig{Service: new(index.Service)}, Mail: api.MailConfig{Service: new(mail.Service)},
+		Tokens: api.Tokens{Full: "token"}, Version: "v1", Index: new(index.Service), Mail: new(mail.Service),
 	}).ServeHTTP(reply, request)
 	if reply.Code != http.StatusOK {
 		t.Fatalf("it answers %d: %s", reply.Code, reply.Body)

@@ -33,12 +33,7 @@ type indexFlags struct {
 	Reviews       string        `placeholder:"URL|FILE" help:"XWiki's feed of vulnerability reviews."`
 }
 
-type indexCommands struct {
-	Extensions      extensionsCommand      `cmd:"" help:"Search the extension index, and list upgrades."`
-	Vulnerabilities vulnerabilitiesCommand `cmd:"" help:"List and dismiss what the security scan found."`
-}
-
-func (f *indexFlags) wire(_ context.Context, n *node) (err error) {
+func (f *indexFlags) wire(n *node) (err error) {
 	if f.IndexEvery < time.Second || f.ScanEvery < time.Second {
 		return errors.New("--index-every and --scan-every must be at least 1s")
 	}
@@ -69,7 +64,7 @@ func (f *indexFlags) wire(_ context.Context, n *node) (err error) {
 		return fmt.Errorf("--reviews: %w", err)
 	}
 	service := index.New(config)
-	n.api.Index.Service = service
+	n.api.Index = service
 	n.api.Warnings = append(n.api.Warnings, service.Warnings)
 	n.services = append(n.services, service.Run)
 	n.duties = append(n.duties, service.Lead)

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/soloist/soloist/api"
 	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/lock"
 	"github.com/soloist/soloist/mail"
@@ -29,7 +28,7 @@ type mailFlags struct {
 	ReclaimAfter    time.Duration  `default:"15m" help:"The absence after which a member's mail and inventory are given up."`
 }
 
-func (f *mailFlags) wire(_ context.Context, n *node) (err error) {
+func (f *mailFlags) wire(n *node) (err error) {
 	if f.Grace < 0 || f.ReclaimAfter < 0 {
 		return errors.New("--grace and --reclaim-after cannot be negative")
 	}
@@ -51,7 +50,7 @@ func (f *mailFlags) wire(_ context.Context, n *node) (err error) {
 		service.Lead(ctx, term)
 	})
 	n.pruners = append(n.pruners, service.PruneMails, service.PruneEvents)
-	n.api.Mail = api.MailConfig{Service: service}
+	n.api.Mail = service
 	n.api.Warnings = append(n.api.Warnings, service.Warnings)
 	return nil
 }

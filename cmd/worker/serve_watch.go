@@ -11,7 +11,7 @@ import (
 // doctor. It comes after the parts that they report on.
 func (n *node) wireWatching() {
 	m := metrics.New(metrics.Config{
-		Pool: n.pool, Tasks: n.tasks, Mail: n.api.Mail.Service, Index: n.api.Index.Store, Member: n.member.ID(), Version: version(), Log: n.log,
+		Pool: n.pool, Tasks: n.tasks, Mail: n.api.Mail, Index: n.api.Index.Store, Member: n.member.ID(), Version: version(), Log: n.log,
 	})
 	n.jobs.Observe(m)
 	n.api.Metrics, n.api.Doctor = m.Handler(), n.flags.examine
