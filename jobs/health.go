@@ -105,7 +105,8 @@ func (l Ledger) Standings(ctx context.Context, ids ...string) (list []Standing, 
 		}
 		return err
 	})
-	return list, l.Pool.SendBatch(ctx, batch).Close()
+	err = l.Pool.SendBatch(ctx, batch).Close()
+	return list, err
 }
 
 // suspectsQuery finds pages without reading their cron. A tick that did not

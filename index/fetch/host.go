@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/soloist/soloist/internal/loop"
 )
 
 const (
@@ -35,12 +37,10 @@ func (h *host) wait(ctx context.Context, pause time.Duration) error {
 		if pause = max(pause, hold); err != nil || pause <= 0 {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-			pause = 0
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, pause, nil) {
 			return ctx.Err()
 		}
+		pause = 0
 	}
 }
 

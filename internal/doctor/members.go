@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"net/url"
 	"slices"
@@ -54,7 +53,7 @@ func (s Settings) judge() (func(pages.Action) error, error) {
 	return func(a pages.Action) error {
 		switch {
 		case a.XWiki != nil && !s.Bridge:
-			return errors.New("this member has no credentials for XWiki's bridge; start it with --xwiki-user and --xwiki-password")
+			return action.ErrNoBridge
 		case a.SQL != "" && s.SQL:
 			return nil
 		}

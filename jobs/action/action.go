@@ -25,6 +25,9 @@ import (
 // starting again shortly.
 var ErrNotStarted = errors.New("the app refused the connection")
 
+// ErrNoBridge is why a member cannot carry out an XWiki action.
+var ErrNoBridge = errors.New("this member has no credentials for XWiki's bridge; start it with --xwiki-user and --xwiki-password")
+
 // Config says what pages may do on this member. The zero value allows nothing.
 type Config struct {
 	App         *url.URL
@@ -124,7 +127,7 @@ func (p *Performer) Do(ctx context.Context, a pages.Action, run Run) (output str
 	case a.Command != nil:
 		err = p.execute(ctx, a.Command, run, &out)
 	case a.XWiki != nil:
-		err = errors.New("this member has no credentials for XWiki's bridge; start it with --xwiki-user and --xwiki-password")
+		err = ErrNoBridge
 	default:
 		err = p.query(ctx, a.SQL, run, &out)
 	}
