@@ -14,15 +14,20 @@ const outboxChannel = "soloist_outbox"
 // Outbox adds notices for a fixed list of addresses.
 type Outbox []Address
 
-// Add makes one mail for each address. They exist if and only if tx commits,
-// and are then sent at once, ahead of any backlog.
-func (o Outbox) Add(ctx context.Context, tx pgx.Tx, subject, text string) error {
-	var recipients []string
+// Mailboxes leaves out the blank addresses, and is nil if there are no others.
+func (o Outbox) Mailboxes() (recipients []string) {
 	for _, address := range o {
 		if !address.IsZero() {
 			recipients = append(recipients, address.Mailbox())
 		}
 	}
+	return recipients
+}
+
+// Add makes one mail for each address. They exist if and only if tx commits,
+// and are then sent at once, ahead of any backlog.
+func (o Outbox) Add(ctx context.Context, tx pgx.Tx, subject, text string) error {
+	recipients := o.Mailboxes()
 	if recipients == nil {
 		return nil
 	}

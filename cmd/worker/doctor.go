@@ -135,12 +135,7 @@ func (c *serveCommand) settings() doctor.Settings {
 		}
 		return "given"
 	}
-	var notify, repositories []string
-	for _, address := range c.Mail.Notify {
-		if !address.IsZero() {
-			notify = append(notify, address.Mailbox())
-		}
-	}
+	var repositories []string
 	client := fetch.New(fetch.Options{})
 	opened, _ := openRepositories(client, c.Index.Repository) // a member with a bad one does not start
 	for _, r := range opened {
@@ -150,7 +145,7 @@ func (c *serveCommand) settings() doctor.Settings {
 		CommandsDir: c.CommandsDir, SecretsDir: c.SecretsDir, SQL: c.SQLURL != "", Bridge: c.XWiki.User != "",
 		Flags: map[string]string{
 			"keep": c.Keep.String(), "grace": c.Mail.Grace.String(), "reclaim-after": c.Mail.ReclaimAfter.String(),
-			"notify": fmt.Sprint(slices.Sorted(slices.Values(notify))), "smtp-url": given(c.Mail.SMTPURL),
+			"notify": fmt.Sprint(slices.Sorted(slices.Values(c.Mail.Notify.Mailboxes()))), "smtp-url": given(c.Mail.SMTPURL),
 			"repository": fmt.Sprint(repositories), "wiki": fmt.Sprint(tidy(c.Index.Wiki)), "index-scope": c.Index.IndexScope,
 			"index-every": c.Index.IndexEvery.String(), "scan-every": c.Index.ScanEvery.String(),
 			"osv": given(c.Index.OSV), "reviews": given(c.Index.Reviews),

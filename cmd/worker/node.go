@@ -9,7 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/soloist/soloist/api"
@@ -39,8 +38,6 @@ type node struct {
 	jobs     *jobs.Service
 	tasks    *tasks.Service
 	api      api.Config
-	// notify adds one mail for each --notify address, inside the caller's transaction.
-	notify func(ctx context.Context, tx pgx.Tx, subject, text string) error
 	// foundWikis are those of an attached XWiki, the main one first.
 	foundWikis func() []string
 

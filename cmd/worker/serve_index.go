@@ -46,10 +46,7 @@ func (f *indexFlags) wire(n *node) (err error) {
 	config := index.Config{
 		Tasks: n.tasks, PerMember: f.IndexScope == "member", Wikis: func() []string { return tidy(slices.Concat(n.foundWikis(), wikis)) },
 		Sources:    extension.Sources{ExtensionDirs: tidy(f.ExtensionsDir), CoreDirs: tidy(f.CoreDir), SBOMs: tidy(f.SBOM)},
-		IndexEvery: f.IndexEvery, ScanEvery: f.ScanEvery, ReclaimAfter: n.flags.Mail.ReclaimAfter, Log: n.log,
-	}
-	if len(n.flags.Mail.Notify) > 0 {
-		config.Notify = n.notify
+		IndexEvery: f.IndexEvery, ScanEvery: f.ScanEvery, ReclaimAfter: n.flags.Mail.ReclaimAfter, Notify: n.flags.Mail.announcer(), Log: n.log,
 	}
 	client := fetch.New(fetch.Options{})
 	if config.Repositories, err = openRepositories(client, f.Repository); err != nil {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/soloist/soloist/internal/loop"
+	"github.com/soloist/soloist/jobs"
 	"github.com/soloist/soloist/lock"
 	"github.com/soloist/soloist/mail"
 )
@@ -17,15 +18,15 @@ import (
 const maxSMTPConnections = 64
 
 type mailFlags struct {
-	SMTPURL         string         `name:"smtp-url" placeholder:"URL" help:"The relay: smtps://USER:PASSWORD@HOST, or smtp:// with STARTTLS unless the host is loopback or ?tls=off."`
-	SMTPCA          string         `name:"smtp-ca" type:"existingfile" placeholder:"FILE" help:"Certificates in PEM to trust for the relay, in place of the system's."`
-	SMTPConnections int            `default:"4" help:"How many connections this member opens to the relay."`
-	SMTPRate        float64        `default:"0" help:"How many mails this member sends in a second; 0 for no limit."`
-	MailFrom        mail.Address   `placeholder:"ADDRESS" help:"The sender, as in 'Wiki <wiki@example.com>'."`
-	MailTemplates   string         `type:"existingdir" placeholder:"FOLDER" help:"Holds any of subject.txt, body.txt and body.html, in place of the built-in ones."`
-	Grace           time.Duration  `default:"10m" help:"A live mail is due this long after its event's date."`
-	Notify          []mail.Address `placeholder:"ADDRESS" help:"Who gets security notices and word of failing pages. Repeatable."`
-	ReclaimAfter    time.Duration  `default:"15m" help:"The absence after which a member's mail and inventory are given up."`
+	SMTPURL         string        `name:"smtp-url" placeholder:"URL" help:"The relay: smtps://USER:PASSWORD@HOST, or smtp:// with STARTTLS unless the host is loopback or ?tls=off."`
+	SMTPCA          string        `name:"smtp-ca" type:"existingfile" placeholder:"FILE" help:"Certificates in PEM to trust for the relay, in place of the system's."`
+	SMTPConnections int           `default:"4" help:"How many connections this member opens to the relay."`
+	SMTPRate        float64       `default:"0" help:"How many mails this member sends in a second; 0 for no limit."`
+	MailFrom        mail.Address  `placeholder:"ADDRESS" help:"The sender, as in 'Wiki <wiki@example.com>'."`
+	MailTemplates   string        `type:"existingdir" placeholder:"FOLDER" help:"Holds any of subject.txt, body.txt and body.html, in place of the built-in ones."`
+	Grace           time.Duration `default:"10m" help:"A live mail is due this long after its event's date."`
+	Notify          mail.Outbox   `placeholder:"ADDRESS" help:"Who gets security notices and word of failing pages. Repeatable."`
+	ReclaimAfter    time.Duration `default:"15m" help:"The absence after which a member's mail and inventory are given up."`
 }
 
 func (f *mailFlags) wire(n *node) (err error) {
@@ -43,7 +44,6 @@ func (f *mailFlags) wire(n *node) (err error) {
 		return fmt.Errorf("--mail-templates: %w", err)
 	}
 	service := mail.New(config)
-	n.notify = mail.Outbox(f.Notify).Add
 	n.services = append(n.services, func(ctx context.Context) { service.Run(ctx, n.cutOff) })
 	n.duties = append(n.duties, func(ctx context.Context, term *lock.Term) {
 		loop.Sleep(ctx, tasksAfter, nil)
@@ -53,6 +53,14 @@ func (f *mailFlags) wire(n *node) (err error) {
 	n.api.Mail = service
 	n.api.Warnings = append(n.api.Warnings, service.Warnings)
 	return nil
+}
+
+// announcer is nil when --notify names nobody, so that no finding counts as announced.
+func (f *mailFlags) announcer() jobs.Notify {
+	if f.Notify.Mailboxes() == nil {
+		return nil
+	}
+	return f.Notify.Add
 }
 
 // relay is nil when there is no --smtp-url.

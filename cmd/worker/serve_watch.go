@@ -15,7 +15,7 @@ func (n *node) wireWatching() {
 	})
 	n.jobs.Observe(m)
 	n.api.Metrics, n.api.Doctor = m.Handler(), n.flags.examine
-	n.duties = append(n.duties, m.Lead, n.jobs.Notices(n.notify))
+	n.duties = append(n.duties, m.Lead, n.jobs.Notices(n.flags.Mail.Notify.Add))
 	n.services = append(n.services, n.publishSettings)
 }
 
