@@ -56,41 +56,41 @@ func (f Finding) Rating() string {
 	return fmt.Sprintf("%s %.1f", f.Severity, *f.Score)
 }
 
-// Standing says whether a finding needs attention.
-type Standing string
+// FindingState says whether a finding needs attention.
+type FindingState string
 
-// The standings.
+// The states.
 const (
-	Open      Standing = "open"
-	Reviewed  Standing = "reviewed" // every review in the feed calls it safe
-	Dismissed Standing = "dismissed"
+	Open      FindingState = "open"
+	Reviewed  FindingState = "reviewed" // every review in the feed calls it safe
+	Dismissed FindingState = "dismissed"
 )
 
 // Vulnerability is a finding as it stands now.
 type Vulnerability struct {
 	Finding
-	State     Standing   `json:"state" enum:"open,reviewed,dismissed"`
-	Members   []string   `json:"members" nullable:"false" doc:"Those that have this version."`
-	Dismissal *Dismissal `json:"dismissal,omitempty"`
+	State     FindingState `json:"state" enum:"open,reviewed,dismissed"`
+	Members   []string     `json:"members" nullable:"false" doc:"Those that have this version."`
+	Dismissal *Dismissal   `json:"dismissal,omitempty"`
 }
 
 const (
-	// standings is the findings of scope $1, each with its state and dismissal.
-	standings = `(
+	// findingStates is the findings of scope $1, each with its state and dismissal.
+	findingStates = `(
 		SELECT f.*, d.dismissal, CASE WHEN d.dismissal IS NOT NULL THEN 'dismissed' WHEN safe THEN 'reviewed' ELSE 'open' END AS state
 		FROM soloist.findings f
 		LEFT JOIN LATERAL (SELECT to_jsonb(d) AS dismissal FROM soloist.dismissals d
 		                   WHERE d.names && f.names AND d.extension IN ('', f.extension) ORDER BY d.extension DESC, d.id LIMIT 1) d ON true
 		WHERE scope = $1)`
-	// vulnerability is the JSON of a row f of standings.
+	// vulnerability is the JSON of a row f of findingStates.
 	vulnerability = `f.data || jsonb_build_object('state', f.state, 'dismissal', f.dismissal,
 		'members', ARRAY(SELECT DISTINCT member FROM ` + held + ` held WHERE (held.id, held.version) = (f.extension, f.version) ORDER BY 1))`
 )
 
 // FindingQuery narrows the findings.
 type FindingQuery struct {
-	State     Standing `query:"state" enum:"open,reviewed,dismissed"`
-	Extension string   `query:"extension"`
+	State     FindingState `query:"state" enum:"open,reviewed,dismissed"`
+	Extension string       `query:"extension"`
 	paging.Request
 }
 
@@ -106,7 +106,7 @@ func (s Store) Vulnerabilities(ctx context.Context, q FindingQuery) (paging.List
 	return paging.Fetch(q.Request, key{Rank: math.MinInt32}, keyOf, func(after key, limit int) ([]Vulnerability, error) {
 		return postgres.Column[Vulnerability](ctx, s.Pool, `
 			SELECT `+vulnerability+` FROM (
-			    SELECT * FROM `+standings+` f
+			    SELECT * FROM `+findingStates+` f
 			    WHERE (rank, extension, version, id) > ($2, $3, $4, $5) AND ($6 = '' OR state = $6) AND ($7 = '' OR extension = $7)
 			    ORDER BY rank, extension, version, id LIMIT $8) f
 			ORDER BY rank, extension, version, id`,

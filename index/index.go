@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/soloist/soloist/index/extension"
 	"github.com/soloist/soloist/index/osv"
@@ -68,6 +69,13 @@ type Config struct {
 	// ReclaimAfter is how long the inventory of an absent member still counts.
 	ReclaimAfter time.Duration
 	Log          *slog.Logger
+}
+
+// Store reads one index. It needs no Service.
+type Store struct {
+	Pool *pgxpool.Pool
+	// Scope is the member id for an index of its own, or empty for the cluster's.
+	Scope string
 }
 
 // Service publishes this member's inventory, and does the tasks.

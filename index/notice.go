@@ -23,7 +23,7 @@ func (s *Service) announce(ctx context.Context, tx pgx.Tx, trouble []string) (in
 	// The statement does not see its own insert, which also adds the new names of old findings.
 	fresh, err := postgres.Column[Vulnerability](ctx, tx, `
 		WITH open AS (
-		    SELECT * FROM `+standings+` f WHERE state = 'open'
+		    SELECT * FROM `+findingStates+` f WHERE state = 'open'
 		), recorded AS (
 		    INSERT INTO soloist.announcements SELECT extension, version, unnest(names) FROM open ON CONFLICT DO NOTHING
 		)

@@ -83,7 +83,7 @@ func (s Store) Scan(ctx context.Context) (ScanState, error) {
 		                              FROM soloist.inventories WHERE $1 IN ('', member) ORDER BY 1),
 		       ARRAY(SELECT DISTINCT unnest(unidentified) FROM soloist.inventories WHERE $1 IN ('', member) ORDER BY 1),
 		       (SELECT coalesce(jsonb_object_agg(severity, n), '{}')
-		        FROM (SELECT severity, count(*) AS n FROM `+standings+` f WHERE state = 'open' GROUP BY 1) counts)
+		        FROM (SELECT severity, count(*) AS n FROM `+findingStates+` f WHERE state = 'open' GROUP BY 1) counts)
 		FROM `+scopeRow, s.Scope).
 		Scan(&scan.ScannedAt, &scan.Scanned, &scan.Skipped, &failure, &overdue, &unscanned, &scan.Problems, &scan.Unidentified, &scan.Open)
 	switch {

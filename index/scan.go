@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/soloist/soloist/index/extension"
 	"github.com/soloist/soloist/index/osv"
@@ -183,25 +182,4 @@ func (s *Service) saveScan(ctx context.Context, tx pgx.Tx, refs []extension.Ref,
 		WHERE ctid = ANY (ARRAY(SELECT (SELECT ctid FROM soloist.index_entries e
 		                                WHERE (scope, e.id, e.version, repository) = ($2, r.id, r.version, '') AND scan <> 'done')
 		                        FROM jsonb_to_recordset($1) r (id text, version text)))`, s.Scope))
-}
-
-// AdvisoryCache keeps OSV's records in the database, for every member.
-func AdvisoryCache(pool *pgxpool.Pool) osv.Cache { return advisoryCache{pool, newGate()} }
-
-type advisoryCache struct {
-	pool *pgxpool.Pool
-	gate gate
-}
-
-func (c advisoryCache) Get(ctx context.Context, id, modified string) (record []byte, err error) {
-	defer c.gate.enter()()
-	err = c.pool.QueryRow(ctx, "SELECT (SELECT record FROM soloist.advisories WHERE id = $1 AND modified = $2)", line(id), line(modified)).Scan(&record)
-	return record, err
-}
-
-func (c advisoryCache) Put(ctx context.Context, id, modified string, record []byte) error {
-	defer c.gate.enter()()
-	_, err := c.pool.Exec(ctx, `
-		INSERT INTO soloist.advisories VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET modified = $2, record = $3`, id, line(modified), record)
-	return err
 }

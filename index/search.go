@@ -8,7 +8,6 @@ import (
 	"unicode"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/soloist/soloist/index/extension"
 	"github.com/soloist/soloist/internal/fault"
@@ -20,13 +19,6 @@ const (
 	maxWords     = 1000 // of one entry
 	maxWordRunes = 64
 )
-
-// Store reads one index. It needs no Service.
-type Store struct {
-	Pool *pgxpool.Pool
-	// Scope is the member id for an index of its own, or empty for the cluster's.
-	Scope string
-}
 
 // A searchable is an extension with the words that find it.
 type searchable struct {

@@ -2,7 +2,6 @@ package mail
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/soloist/soloist/internal/postgres"
@@ -29,18 +28,23 @@ func (s *Service) Backlog(ctx context.Context) (Backlog, error) {
 		     (SELECT count(*), min(created_at) FROM soloist.mails WHERE state IN ('pending', 'sending')) unsent (n, due)`, s.Grace)
 }
 
-// Check goes as far as a mail would before its recipient: it connects, signs in
-// and names the sender. It sends nothing.
-func (r *Relay) Check(ctx context.Context) error {
-	session, socket, err := r.dial(ctx)
-	if err != nil {
-		return err
-	}
-	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
-	defer (&connection{relay: r, session: session, socket: socket}).quit()
-	if err := session.Mail("<" + r.From.Mailbox() + ">"); err != nil {
-		refusal, _ := classify("the sender", err)
-		return errors.New(r.redact(refusal.reason))
-	}
-	return nil
+// Warnings says why mail is not going out.
+func (s *Service) Warnings(ctx context.Context) ([]string, error) {
+	return postgres.Column[string](ctx, s.Pool, `
+		WITH present AS (
+		    SELECT id, has_relay, problem FROM soloist.members LEFT JOIN soloist.mailers USING (incarnation) WHERE gone_at IS NULL
+		), unsent AS (
+		    SELECT FROM soloist.mails WHERE state IN ('pending', 'sending') ORDER BY state, id LIMIT 1
+		)
+		SELECT 'mail is waiting, and no member has an SMTP relay; set --smtp-url and --mail-from'
+		WHERE NOT EXISTS (SELECT FROM present WHERE has_relay IS NOT FALSE) AND (EXISTS (TABLE unsent) OR EXISTS (TABLE soloist.pending))
+		UNION ALL
+		SELECT DISTINCT format('mail is waiting, since %s cannot use its SMTP relay: %s', id, problem) FROM present, unsent WHERE problem <> ''
+		UNION ALL
+		SELECT format('mail of the absent member %s waits for it until %s', owner, date_trunc('second', given_up_at))
+		FROM `+absentOwners+`
+		UNION ALL
+		SELECT 'mail has failed in the last day; see worker mails list --state failed'
+		WHERE (SELECT max(finished_at) FROM (SELECT finished_at FROM soloist.mails WHERE state = 'failed' ORDER BY id DESC LIMIT 1000) latest)
+		      > now() - interval '1 day'`, s.timing(nobody))
 }

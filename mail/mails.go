@@ -2,7 +2,6 @@ package mail
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"time"
 
@@ -104,46 +103,4 @@ func (s *Service) Retry(ctx context.Context, ids []int64) (retried int64, err er
 		)
 		SELECT count(*), pg_notify($3, '') FROM retried`, ids, nobody, outboxChannel).Scan(&retried, nil)
 	return retried, err
-}
-
-// Warnings says why mail is not going out.
-func (s *Service) Warnings(ctx context.Context) ([]string, error) {
-	return postgres.Column[string](ctx, s.Pool, `
-		WITH present AS (
-		    SELECT id, has_relay, problem FROM soloist.members LEFT JOIN soloist.mailers USING (incarnation) WHERE gone_at IS NULL
-		), unsent AS (
-		    SELECT FROM soloist.mails WHERE state IN ('pending', 'sending') ORDER BY state, id LIMIT 1
-		)
-		SELECT 'mail is waiting, and no member has an SMTP relay; set --smtp-url and --mail-from'
-		WHERE NOT EXISTS (SELECT FROM present WHERE has_relay IS NOT FALSE) AND (EXISTS (TABLE unsent) OR EXISTS (TABLE soloist.pending))
-		UNION ALL
-		SELECT DISTINCT format('mail is waiting, since %s cannot use its SMTP relay: %s', id, problem) FROM present, unsent WHERE problem <> ''
-		UNION ALL
-		SELECT format('mail of the absent member %s waits for it until %s', owner, date_trunc('second', given_up_at))
-		FROM `+absentOwners+`
-		UNION ALL
-		SELECT 'mail has failed in the last day; see worker mails list --state failed'
-		WHERE (SELECT max(finished_at) FROM (SELECT finished_at FROM soloist.mails WHERE state = 'failed' ORDER BY id DESC LIMIT 1000) latest)
-		      > now() - interval '1 day'`, s.timing(nobody))
-}
-
-// PruneMails is a jobs.Pruner for mail that was sent or has failed.
-func (s *Service) PruneMails(ctx context.Context, keep time.Duration, limit int) (int64, error) {
-	return s.prune(ctx, "mails", "finished_at < now() - $1::interval", keep, limit)
-}
-
-// PruneEvents is a jobs.Pruner for the events that no unsent mail needs. An
-// event stays for a day at least, so that a repeated request is known as one.
-func (s *Service) PruneEvents(ctx context.Context, keep time.Duration, limit int) (int64, error) {
-	return s.prune(ctx, "events", `prefiltered AND received_at < now() - $1::interval AND NOT EXISTS (
-		SELECT FROM (SELECT event FROM soloist.pending
-		             UNION SELECT unnest(events) FROM soloist.mails WHERE state IN ('pending', 'sending', 'failed')) needed
-		WHERE event = number)`, max(keep, 24*time.Hour), limit)
-}
-
-func (s *Service) prune(ctx context.Context, table, old string, keep time.Duration, limit int) (int64, error) {
-	deleted, err := s.Pool.Exec(ctx, fmt.Sprintf(`
-		DELETE FROM soloist.%[1]s
-		WHERE ctid = ANY (ARRAY(SELECT ctid FROM soloist.%[1]s t WHERE %s LIMIT $2 FOR UPDATE OF t SKIP LOCKED))`, table, old), keep, limit)
-	return deleted.RowsAffected(), err
 }

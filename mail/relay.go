@@ -130,3 +130,19 @@ func (r *Relay) redact(text string) string {
 	return strings.NewReplacer(encode("\x00"+r.user+"\x00"+r.password), "***", encode(r.password), "***",
 		r.password, "***", quoted[1:len(quoted)-1], "***").Replace(text)
 }
+
+// Check goes as far as a mail would before its recipient: it connects, signs in
+// and names the sender. It sends nothing.
+func (r *Relay) Check(ctx context.Context) error {
+	session, socket, err := r.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
+	defer (&connection{relay: r, session: session, socket: socket}).quit()
+	if err := session.Mail("<" + r.From.Mailbox() + ">"); err != nil {
+		refusal, _ := classify("the sender", err)
+		return errors.New(r.redact(refusal.reason))
+	}
+	return nil
+}

@@ -92,7 +92,7 @@ func newNode(ctx context.Context, c *serveCommand, pool *pgxpool.Pool, performer
 	if err := c.Index.wire(n); err != nil {
 		return nil, err
 	}
-	n.wireWatching()
+	n.wireMonitoring()
 	n.tasks.Register(jobs.PruneKind(pool, c.Keep, n.pruners...))
 	return n, nil
 }

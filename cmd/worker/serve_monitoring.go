@@ -7,9 +7,9 @@ import (
 	"github.com/soloist/soloist/internal/postgres"
 )
 
-// wireWatching adds what operators watch a member by: metrics, notices and the
+// wireMonitoring adds what operators watch a member by: metrics, notices and the
 // doctor. It comes after the parts that they report on.
-func (n *node) wireWatching() {
+func (n *node) wireMonitoring() {
 	m := metrics.New(metrics.Config{
 		Pool: n.pool, Tasks: n.tasks, Mail: n.api.Mail, Index: n.api.Index.Store, Member: n.member.ID(), Version: version(), Log: n.log,
 	})

@@ -29,7 +29,7 @@ func (s Store) All(ctx context.Context) ([]Known, error) {
 		    FROM `+held+` held LEFT JOIN unnest(namespaces) namespace ON true GROUP BY id, version
 		), found AS (
 		    SELECT extension AS id, version, jsonb_agg(data || jsonb_build_object('state', state, 'dismissal', dismissal) ORDER BY rank, id) AS findings
-		    FROM `+standings+` f GROUP BY extension, version
+		    FROM `+findingStates+` f GROUP BY extension, version
 		)
 		SELECT DISTINCT ON (id, version) e.data - 'dependencies' || jsonb_build_object(
 		           'repository', repository, 'held', core IS NOT NULL, 'core', core, 'transitive', transitive,
