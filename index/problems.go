@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// MaxNamed is how many problems, or other names, one report keeps.
-	MaxNamed     = 100
+	// maxNamed is how many problems, or other names, one report keeps.
+	maxNamed     = 100
 	maxLineRunes = 1000
 )
 
@@ -42,11 +42,11 @@ func line(text string) string { return fmt.Sprintf("%.*s", maxLineRunes, postgre
 // abridge returns the first few in storable form, and never nil.
 func abridge[T any](all []T) []string {
 	lines := []string{}
-	for _, item := range all[:min(len(all), MaxNamed)] {
+	for _, item := range all[:min(len(all), maxNamed)] {
 		lines = append(lines, line(fmt.Sprint(item)))
 	}
-	if len(all) > MaxNamed {
-		lines = append(lines, fmt.Sprintf("and %d more", len(all)-MaxNamed))
+	if len(all) > maxNamed {
+		lines = append(lines, fmt.Sprintf("and %d more", len(all)-maxNamed))
 	}
 	return lines
 }

@@ -19,7 +19,7 @@ import (
 // Limits of one request.
 const (
 	MaxBodyBytes = 32 << 20
-	MaxItems     = 100_000
+	maxItems     = 100_000
 )
 
 // Limits of a field, in bytes. soloist.publish_event has the same. Together a
@@ -53,8 +53,8 @@ func decode[T any](body []byte, noun string, tidy func(*T) error) ([]T, error) {
 		faults fault.Fields
 	)
 	for i := 0; decoder.More() && len(faults) < fault.MaxFields; i++ {
-		if i == MaxItems {
-			return nil, fault.New(fault.Invalid, "a request has at most %d %ss", MaxItems, noun)
+		if i == maxItems {
+			return nil, fault.New(fault.Invalid, "a request has at most %d %ss", maxItems, noun)
 		}
 		var item T
 		if err = explain(decoder.Decode(&item)); err == nil {

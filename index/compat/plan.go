@@ -11,8 +11,8 @@ import (
 	"github.com/soloist/soloist/index/version"
 )
 
-// MaxSteps bounds the versions tried for one verdict. Reaching it is an error.
-const MaxSteps = 100_000
+// maxSteps bounds the versions tried for one verdict. Reaching it is an error.
+const maxSteps = 100_000
 
 // A plan is a search for versions that can be installed together. A failure names the choices that
 // caused it, and the search jumps back to the last of them: retrying the unrelated choices in
@@ -89,8 +89,8 @@ func (p *plan) newest(ctx context.Context, id, namespace string) (Verdict, error
 
 // try adds a choice to the plan, and solves its needs and then the rest. It leaves the plan as it was.
 func (p *plan) try(ctx context.Context, c choice, rest *goal) (*failure, error) {
-	if p.steps++; p.steps > MaxSteps {
-		return nil, fmt.Errorf("gave up after trying %d versions of its dependencies", MaxSteps)
+	if p.steps++; p.steps > maxSteps {
+		return nil, fmt.Errorf("gave up after trying %d versions of its dependencies", maxSteps)
 	}
 	if !c.kept {
 		if failed := p.refuse(c.placed); failed != nil {

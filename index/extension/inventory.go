@@ -18,8 +18,8 @@ import (
 
 // Size limits. A descriptor with the text of its licence is some 50 KB; an SBOM of a large app, 5 MB.
 const (
-	MaxDescriptorBytes = 8 << 20
-	MaxSBOMBytes       = 64 << 20
+	maxDescriptorBytes = 8 << 20
+	maxSBOMBytes       = 64 << 20
 )
 
 // Sources says where a member's extensions are.
@@ -155,7 +155,7 @@ func (inv *Inventory) readCore(path string) ([]Extension, error) {
 }
 
 func readDescriptor(path string) (Extension, error) {
-	data, err := bounded.File(path, MaxDescriptorBytes)
+	data, err := bounded.File(path, maxDescriptorBytes)
 	if err != nil {
 		return Extension{}, err
 	}
@@ -163,7 +163,7 @@ func readDescriptor(path string) (Extension, error) {
 }
 
 func readSBOM(path string) ([]Extension, error) {
-	data, err := bounded.File(path, MaxSBOMBytes)
+	data, err := bounded.File(path, maxSBOMBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ func readJar(file string) ([]Extension, error) {
 }
 
 func readPOMProperties(entry *zip.File) (Extension, error) {
-	data, err := bounded.Entry(entry, MaxDescriptorBytes)
+	data, err := bounded.Entry(entry, maxDescriptorBytes)
 	if err != nil {
 		return Extension{}, err
 	}

@@ -27,13 +27,13 @@ import (
 // Defaults of [Options], and fixed limits.
 const (
 	DefaultPerHost  = 16
-	DefaultTimeout  = time.Minute
-	DefaultAttempts = 4
-	DefaultBackoff  = 500 * time.Millisecond
+	defaultTimeout  = time.Minute
+	defaultAttempts = 4
+	defaultBackoff  = 500 * time.Millisecond
 	DefaultMaxBytes = 32 << 20
 
-	// MaxRetryAfter is the longest that a request waits for a host. It fails if asked to wait longer.
-	MaxRetryAfter = 2 * time.Minute
+	// maxRetryAfter is the longest that a request waits for a host. It fails if asked to wait longer.
+	maxRetryAfter = 2 * time.Minute
 	maxRedirects  = 5
 )
 
@@ -62,8 +62,8 @@ type Client struct {
 // New returns a client.
 func New(options Options) *Client {
 	options = Options{
-		cmp.Or(options.PerHost, DefaultPerHost), cmp.Or(options.Timeout, DefaultTimeout),
-		cmp.Or(options.Attempts, DefaultAttempts), cmp.Or(options.Backoff, DefaultBackoff),
+		cmp.Or(options.PerHost, DefaultPerHost), cmp.Or(options.Timeout, defaultTimeout),
+		cmp.Or(options.Attempts, defaultAttempts), cmp.Or(options.Backoff, defaultBackoff),
 		cmp.Or(options.MaxBytes, DefaultMaxBytes),
 	}
 	transport := &http.Transport{

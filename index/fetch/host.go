@@ -48,7 +48,7 @@ func (h *host) hold(now time.Time) (time.Duration, error) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	hold := h.heldUntil.Sub(now)
-	if hold > MaxRetryAfter {
+	if hold > maxRetryAfter {
 		return 0, fmt.Errorf("the host answered %w and asked for no requests in the next %s", h.cause, hold.Round(time.Second))
 	}
 	if now.Before(h.restUntil) {

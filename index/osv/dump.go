@@ -17,8 +17,8 @@ import (
 // Limits on a dump, unpacked. OSV's Maven dump has under 10,000 records, of a few KB each.
 const (
 	MaxRecordBytes = 16 << 20
-	MaxDumpBytes   = 8 << 30
-	MaxDumpRecords = 1_000_000
+	maxDumpBytes   = 8 << 30
+	maxDumpRecords = 1_000_000
 )
 
 // A Dump is the path of a zip of OSV records, such as OSV's Maven/all.zip, or of a folder that holds
@@ -100,8 +100,8 @@ func (d *dumpReader) report(name string, err error) {
 }
 
 func (d *dumpReader) stop(ctx context.Context) error {
-	if d.records > MaxDumpRecords || d.bytes > MaxDumpBytes {
-		return fmt.Errorf("it is over the limit of %d records or %d GiB; use the dump for Maven alone", MaxDumpRecords, MaxDumpBytes>>30)
+	if d.records > maxDumpRecords || d.bytes > maxDumpBytes {
+		return fmt.Errorf("it is over the limit of %d records or %d GiB; use the dump for Maven alone", maxDumpRecords, maxDumpBytes>>30)
 	}
 	return ctx.Err()
 }

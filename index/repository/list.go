@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// MaxListed bounds a listing. XWiki's public repository has a few thousand entries.
-	MaxListed = 200_000
+	// maxListed bounds a listing. XWiki's public repository has a few thousand entries.
+	maxListed = 200_000
 	// pagesAtOnce is how many pages are asked for together.
 	pagesAtOnce = 8
 )
@@ -89,7 +89,7 @@ func (c *crawl) walk(ctx context.Context, size int) error {
 	}
 	var failures []error
 	for start, fresh := stride, true; start < c.total && fresh; start += stride * pagesAtOnce {
-		if len(c.seen) > MaxListed {
+		if len(c.seen) > maxListed {
 			return errTooLong
 		}
 		pages := make([]page, min(pagesAtOnce, (c.total-start-1)/stride+1))
@@ -111,11 +111,11 @@ func (c *crawl) walk(ctx context.Context, size int) error {
 	return errors.Join(failures...)
 }
 
-var errTooLong = fmt.Errorf("the listing goes on past the limit of %d extensions", MaxListed)
+var errTooLong = fmt.Errorf("the listing goes on past the limit of %d extensions", maxListed)
 
 // walkToTheEnd reads one page after another, up to a short one.
 func (c *crawl) walkToTheEnd(ctx context.Context, stride int) error {
-	for start := stride; start <= MaxListed; start += stride {
+	for start := stride; start <= maxListed; start += stride {
 		p, err := c.page(ctx, start, stride)
 		if err != nil {
 			return err
