@@ -217,8 +217,7 @@ func judgeOne(ctx context.Context, judges []*compat.Judge, id string, namespaces
 	for i, v := range agreed {
 		namespace := v.Namespace
 		if v.Namespace = agreed[0].Namespace; i == 0 || v != agreed[0] {
-			upgrade := v.Installed != "" && v.Version != "" && version.Compare(v.Version, v.Installed) > 0
-			rows = append(rows, verdictRow{id, namespace, v.Version, v.Installed, line(v.Reason), upgrade, v.Assumed})
+			rows = append(rows, verdictRow{id, namespace, v.Version, v.Installed, line(v.Reason), v.Upgrade(), v.Assumed})
 		}
 	}
 	return rows, nil

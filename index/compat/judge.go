@@ -49,7 +49,9 @@ type Verdict struct {
 }
 
 // Upgrade reports whether the verdict offers a newer version of an installed extension.
-func (v Verdict) Upgrade() bool { return v.Installed != "" && v.Version != v.Installed }
+func (v Verdict) Upgrade() bool {
+	return v.Installed != "" && v.Version != "" && version.Compare(v.Version, v.Installed) > 0
+}
 
 // A Judge judges against one inventory. It remembers the catalog's answers, errors included, so make
 // one for each index. It is safe for concurrent use.
