@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"sync"
 	"syscall"
 	"time"
@@ -114,6 +115,7 @@ func (n *node) run(ctx context.Context, server *front) error {
 	}
 
 	handler := api.NewHandler(n.api)
+	debug.FreeOSMemory() // an idle process would keep what migrating and building the routes used
 	select {
 	case <-n.member.Joined(): // so that our first status shows us
 	case <-ctx.Done():
