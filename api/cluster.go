@@ -3,11 +3,15 @@ package api
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/http"
 
 	"github.com/soloist/soloist/internal/paging"
 	"github.com/soloist/soloist/lock"
+	"github.com/soloist/soloist/pages"
 )
+
+const maxNamedPages = 10
 
 // Cluster is who leads, who is there, and what needs attention.
 type Cluster struct {
@@ -22,7 +26,15 @@ type Handover struct {
 
 func (s *server) clusterRoutes() {
 	handle(s, route{id: "get-cluster", method: http.MethodGet, path: "/cluster", summary: "Show the singleton, the members and any warnings"},
-		func(ctx context.Context, _ *struct{}) (Cluster, error) { return s.status(ctx) })
+		func(ctx context.Context, _ *struct{}) (Cluster, error) {
+			cluster, err := s.status(ctx)
+			if err != nil {
+				return cluster, err
+			}
+			troubles, err := s.pageWarnings(ctx)
+			cluster.Warnings = append(cluster.Warnings, troubles...)
+			return cluster, err
+		})
 
 	handle(s, route{id: "list-terms", method: http.MethodGet, path: "/cluster/terms", summary: "List the terms, newest first"},
 		func(ctx context.Context, in *paging.Request) (paging.List[lock.TermRecord], error) {
@@ -65,6 +77,22 @@ func (s *server) status(ctx context.Context) (Cluster, error) {
 		status.Warnings = append(status.Warnings, warnings...)
 	}
 	return Cluster{Status: status, Paused: maintenance.Paused}, nil
+}
+
+// pageWarnings is apart from status, since the admin page shows these pages its own way.
+func (s *server) pageWarnings(ctx context.Context) (warnings []string, err error) {
+	troubled, more, err := s.ledger.Troubled(ctx, maxNamedPages)
+	for _, page := range troubled {
+		trouble := "is overdue; worker pages why explains"
+		if page.FailingSince != nil {
+			trouble = fmt.Sprint("is failing; see worker runs show ", page.FailedRun)
+		}
+		warnings = append(warnings, pages.Subject(page.Page)+" "+trouble)
+	}
+	if more {
+		warnings = append(warnings, "more pages are failing or overdue; the admin page lists them")
+	}
+	return warnings, err
 }
 
 // Cluster reads the status.

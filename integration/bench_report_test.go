@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"net/http"
@@ -91,7 +92,7 @@ func printReport() {
 	_, _ = fmt.Fprintln(table, "\nROW\tSUBJECT\tMEDIAN\tMIN TO MAX\tN\tOVER OURS")
 	for i, f := range figures {
 		ratio := ""
-		if j := slices.IndexFunc(figures, func(o figure) bool { return o.Row == f.Row && o.Subject == ours }); j >= 0 && j != i {
+		if j := slices.IndexFunc(figures, func(o figure) bool { return o.Row == f.Row && o.Subject == ours }); j >= 0 && j != i && figures[j].Median > 0 {
 			figures[i].Ratio = f.Median / figures[j].Median
 			ratio = fmt.Sprintf("%.2fx", figures[i].Ratio)
 		}
@@ -99,8 +100,8 @@ func printReport() {
 	}
 	_ = table.Flush()
 	if *reportFile != "" {
-		text, _ := json.MarshalIndent(figures, "", "  ")
-		if err := os.WriteFile(*reportFile, text, 0o644); err != nil {
+		text, err := json.MarshalIndent(figures, "", "  ")
+		if err = errors.Join(err, os.WriteFile(*reportFile, text, 0o644)); err != nil {
 			fmt.Println(err)
 		}
 	}

@@ -81,7 +81,7 @@ func TestEveryCommandPrintsATableOrJSON(t *testing.T) {
 		t.Errorf("a failing run gives %+v", got)
 	}
 	for _, step := range [][2]string{
-		{"status", "The singleton is a"}, {"handover c", "The singleton is c"}, {"terms", "handed over to c"},
+		{"status", "The singleton is a"}, {"status", `page "failing" is failing; see worker runs show 2`}, {"handover c", "The singleton is c"}, {"terms", "handed over to c"},
 		{"pause", "paused the cluster"}, {"pages trigger p --key k", "queued"}, {"runs cancel 3", "is canceled"}, {"resume", "standby"},
 		{"pages list", "succeeded"}, {"pages show p", "url: /"}, {"pages pause p", "paused"}, {"pages resume p", "normal"},
 		{"pages unschedule p", "none"}, {"pages schedule p", "normal"}, {"pages revisions p", `status: "none" -> "normal"`},
