@@ -46,8 +46,8 @@ type scheduler struct {
 	runsStale   bool
 }
 
-// rehearse runs the scheduler's statements on nothing. Parsing and planning them
-// on a cold connection would be half of a takeover.
+// rehearse runs the scheduler's statements on nothing, so that a takeover need
+// not parse and plan them on a cold connection.
 func (s *Service) rehearse(ctx context.Context) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
 	defer cancel()
