@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/soloist/soloist/internal/plural"
 	"github.com/soloist/soloist/internal/postgres"
 )
 
@@ -66,9 +67,4 @@ func firstOf(lines []string) string {
 	return lines[0]
 }
 
-func count[N int | int64](n N, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprint(n, " ", many)
-}
+func count[N int | int64](n N, one, many string) string { return plural.Count(n, one, many) }

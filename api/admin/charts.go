@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/soloist/soloist/internal/plural"
 	"github.com/soloist/soloist/jobs"
 	"github.com/soloist/soloist/lock"
 )
@@ -30,7 +31,7 @@ func strip(marks []jobs.Mark) template.HTML {
 	for _, m := range marks {
 		state := html.EscapeString(string(m.State))
 		fmt.Fprintf(&cells, `<a class="%s" href="run?id=%d" tabindex="-1" title="Run %[2]d: %[1]s"></a>`, state, m.ID)
-		label = fmt.Sprintf("The latest of %s: %s", count(len(marks), "run"), state)
+		label = fmt.Sprintf("The latest of %s: %s", plural.Count(len(marks), "run", "runs"), state)
 	}
 	return template.HTML(`<span class="strip" role="img" aria-label="` + label + `">` + cells.String() + `</span>`)
 }

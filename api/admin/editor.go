@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/soloist/soloist/internal/fault"
+	"github.com/soloist/soloist/internal/plural"
 	"github.com/soloist/soloist/pages"
 )
 
@@ -142,7 +143,7 @@ func (s *site) apply(ctx context.Context, r request) (outcome, error) {
 	}
 	options := pages.ApplyOptions{Set: r.trimmed("set"), Prune: r.Has("prune"), DryRun: r.Has("dry_run")}
 	changes, err := s.Pages.Apply(ctx, r.actor, definitions, options)
-	done := outcome{Message: "Applied " + count(len(definitions), "page") + ".", Report: describe(changes)}
+	done := outcome{Message: "Applied " + plural.Count(len(definitions), "page", "pages") + ".", Report: describe(changes)}
 	if options.DryRun {
 		done.Message, done.Report = "", "Nothing has changed yet. Applying would give:\n\n"+done.Report
 	}
@@ -167,7 +168,7 @@ func describe(changes []pages.Change) string {
 		}
 	}
 	if hidden > 0 {
-		fmt.Fprintf(&text, "and %s more\n", count(hidden, "page"))
+		fmt.Fprintf(&text, "and %s more\n", plural.Count(hidden, "page", "pages"))
 	}
 	return text.String()
 }

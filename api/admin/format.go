@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/soloist/soloist/internal/plural"
 	"github.com/soloist/soloist/pages"
 )
 
@@ -17,7 +18,7 @@ var formats = template.FuncMap{
 	"span":       span,
 	"took":       took,
 	"strip":      strip,
-	"count":      count[int],
+	"count":      plural.Count[int],
 	"join":       strings.Join,
 	"words":      strings.Fields,
 	"statusText": http.StatusText,
@@ -43,7 +44,7 @@ func span(d time.Duration) string {
 	case d < 366*day:
 		return strings.TrimSuffix(fmt.Sprintf("%d d %d h", d/day, d%day/time.Hour), " 0 h")
 	}
-	return count(int(d/(365*day)), "year")
+	return plural.Count(int(d/(365*day)), "year", "years")
 }
 
 // took is the time from a start to an end or, without one, to now.
@@ -71,13 +72,6 @@ func ago(t time.Time) template.HTML {
 // clock is a time in UTC, which the script moves to the browser's zone.
 func clock(t time.Time) template.HTML {
 	return template.HTML(t.UTC().Format(`<time class="clock" datetime="` + time.RFC3339 + `">` + time.DateTime + ` UTC</time>`))
-}
-
-func count[N int | int64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }
 
 // standing says in a word whether a page's ticks run.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/soloist/soloist/internal/fault"
 	"github.com/soloist/soloist/internal/paging"
+	"github.com/soloist/soloist/internal/plural"
 	"github.com/soloist/soloist/mail"
 )
 
@@ -38,7 +39,7 @@ func (s *site) mailRoutes() {
 			ids = []int64{id}
 		}
 		retried, err := s.Mail.Retry(ctx, ids)
-		return outcome{Message: count(retried, "failed mail") + " will be sent again."}, err
+		return outcome{Message: plural.Count(retried, "failed mail", "failed mails") + " will be sent again."}, err
 	})
 	s.action("/save-user", func(ctx context.Context, r request) (outcome, error) {
 		users, err := s.Mail.ParseUsers(ctx, []byte(r.Get("user")), r.Get("id"))
@@ -56,7 +57,7 @@ func (s *site) mailRoutes() {
 			return outcome{}, err
 		}
 		intake, err := s.Mail.AddEvents(ctx, events)
-		return outcome{Message: fmt.Sprintf("Accepted %d of %s.", intake.Accepted, count(len(events), "event"))}, err
+		return outcome{Message: fmt.Sprintf("Accepted %d of %s.", intake.Accepted, plural.Count(len(events), "event", "events"))}, err
 	})
 }
 
