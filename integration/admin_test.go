@@ -165,7 +165,7 @@ func showingMarkup(b browser, a *member) {
 	b.do(chromedp.EmulateViewport(360, 800))
 	for path, selector := range map[string]string{
 		"": "#attention", "pages": "#list", "troubled": "#list", "runs": "#list", "page?at=03:00&id=" + id: "#output", "revisions?id=" + id: "#list",
-		fmt.Sprint("run?id=", run.ID): "#output", "page?id=x" + id[3:]: "#failure", "users?id=" + id: "#user", "edit?id=" + id: "[name=action]",
+		fmt.Sprint("run?id=", run.ID): "#output", "page?id=x" + id[3:]: "#problem", "users?id=" + id: "#user", "edit?id=" + id: "[name=action]",
 		"extensions": "#list", "findings": "#list",
 	} {
 		b.open(a.URL + "/" + path)
@@ -242,7 +242,7 @@ func onlyReading(b browser, a *member) {
 	b.signIn(a, adminReadToken)
 	for _, path := range []string{"/", "/page?id=p01", "/findings", "/tasks", "/mail"} {
 		b.open(a.URL + path)
-		b.await("$('h1') && !$('#failure') && !$('main form[method=post]') && $('footer').textContent.includes('read only')")
+		b.await("$('h1') && !$('#problem') && !$('main form[method=post]') && $('footer').textContent.includes('read only')")
 	}
 }
 

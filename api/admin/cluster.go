@@ -30,19 +30,17 @@ type overview struct {
 }
 
 func (s *site) clusterRoutes() {
-	view(s, "/", screen{Name: "overview", Section: "Overview"}, s.overview)
+	show(s, view{Path: "/", Section: "Overview"}, s.overview)
 
-	view(s, "/terms", screen{Name: "terms", Section: "Overview"}, func(ctx context.Context, r request) (listing[paging.Request, lock.TermRecord], error) {
-		return list(r, func(f paging.Request) (paging.List[lock.TermRecord], error) { return s.Cluster.Terms(ctx, f) })
-	})
+	show(s, view{Path: "/terms", Section: "Overview"}, listOnly(s.Cluster.Terms))
 
-	s.action("/handover", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/handover", func(ctx context.Context, r request) (outcome, error) {
 		return outcome{Message: "The role has moved."}, s.Cluster.Handover(ctx, r.Get("to"))
 	})
-	s.action("/pause", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/pause", func(ctx context.Context, r request) (outcome, error) {
 		return outcome{Message: "Paused the cluster. No run will start."}, s.Ledger.SetPaused(ctx, true, r.actor)
 	})
-	s.action("/resume", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/resume", func(ctx context.Context, r request) (outcome, error) {
 		return outcome{Message: "Resumed the cluster."}, s.Ledger.SetPaused(ctx, false, r.actor)
 	})
 }

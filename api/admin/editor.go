@@ -47,7 +47,7 @@ func previewOf(expression, zone string) (p preview) {
 }
 
 func (s *site) editorRoutes() {
-	view(s, "/edit", screen{Name: "edit", Section: "Pages", Still: true}, s.openEditor)
+	show(s, view{Path: "/edit", Section: "Pages", Still: true}, s.openEditor)
 	s.router.Get("/preview", func(w http.ResponseWriter, r *http.Request) {
 		who, ok := s.session(r)
 		if !ok {
@@ -56,10 +56,10 @@ func (s *site) editorRoutes() {
 		}
 		s.render(w, http.StatusOK, who, part{"preview", previewOf(r.FormValue("cron"), r.FormValue("time_zone"))})
 	})
-	s.action("/save-page", s.savePage)
+	s.form("/save-page", s.savePage)
 
-	view(s, "/apply", screen{Name: "apply", Section: "Pages", Still: true}, func(context.Context, request) (struct{}, error) { return struct{}{}, nil })
-	s.action("/apply", s.apply)
+	show(s, view{Path: "/apply", Section: "Pages", Still: true}, func(context.Context, request) (struct{}, error) { return struct{}{}, nil })
+	s.form("/apply", s.apply)
 }
 
 func (s *site) openEditor(ctx context.Context, r request) (e editor, err error) {
@@ -153,9 +153,9 @@ func (s *site) apply(ctx context.Context, r request) (outcome, error) {
 // describe names every deletion, however many other changes there are.
 func describe(changes []pages.Change) string {
 	var text strings.Builder
-	shown, hidden := 0, 0
-	for _, c := range changes {
-		if shown++; shown > maxReported && c.Outcome != pages.Deleted {
+	hidden := 0
+	for i, c := range changes {
+		if i >= maxReported && c.Outcome != pages.Deleted {
 			hidden++
 			continue
 		}

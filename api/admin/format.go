@@ -22,7 +22,7 @@ var formats = template.FuncMap{
 	"join":       strings.Join,
 	"words":      strings.Fields,
 	"statusText": http.StatusText,
-	"standing":   standing,
+	"statusWord": statusWord,
 }
 
 // span is a duration in the one or two units that matter.
@@ -74,8 +74,8 @@ func clock(t time.Time) template.HTML {
 	return template.HTML(t.UTC().Format(`<time class="clock" datetime="` + time.RFC3339 + `">` + time.DateTime + ` UTC</time>`))
 }
 
-// standing says in a word whether a page's ticks run.
-func standing(p pages.Page) string {
+// statusWord says whether a page's ticks run.
+func statusWord(p pages.Page) string {
 	switch {
 	case p.Hold != "":
 		return "held"

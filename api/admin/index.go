@@ -14,34 +14,34 @@ type indexed[F, T any] struct {
 	Index index.Overview
 }
 
-func listIndexed[F, T any](s *site, fetch func(context.Context, F) (paging.List[T], error)) func(context.Context, request) (indexed[F, T], error) {
+func listIndexed[F, T any](s *site, fetch func(context.Context, F) (paging.List[T], error)) loader[indexed[F, T]] {
 	return func(ctx context.Context, r request) (l indexed[F, T], err error) {
 		// The state first: a scan that ends in between cannot vouch for the list from before it.
 		if l.Index, err = s.Index.Overview(ctx); err == nil {
-			l.listing, err = list(r, func(f F) (paging.List[T], error) { return fetch(ctx, f) })
+			l.listing, err = list(ctx, r, fetch)
 		}
 		return l, err
 	}
 }
 
 func (s *site) indexRoutes() {
-	view(s, "/extensions", screen{Name: "extensions", Section: "Extensions"}, listIndexed(s, s.Index.Search))
-	view(s, "/upgrades", screen{Name: "upgrades", Section: "Extensions"}, listIndexed(s, s.Index.Upgrades))
-	view(s, "/sources", screen{Name: "sources", Section: "Extensions"}, func(ctx context.Context, _ request) (index.Overview, error) {
+	show(s, view{Path: "/extensions", Section: "Extensions"}, listIndexed(s, s.Index.Search))
+	show(s, view{Path: "/upgrades", Section: "Extensions"}, listIndexed(s, s.Index.Upgrades))
+	show(s, view{Path: "/sources", Section: "Extensions"}, func(ctx context.Context, _ request) (index.Overview, error) {
 		return s.Index.Overview(ctx)
 	})
-	view(s, "/findings", screen{Name: "findings", Section: "Findings"},
+	show(s, view{Path: "/findings", Section: "Findings"},
 		listIndexed(s, func(ctx context.Context, q index.FindingQuery) (paging.List[index.Vulnerability], error) {
 			q.State = cmp.Or(q.State, index.Open)
 			return s.Index.Vulnerabilities(ctx, q)
 		}))
-	view(s, "/dismissals", screen{Name: "dismissals", Section: "Findings"}, listIndexed(s, s.Index.Dismissals))
+	show(s, view{Path: "/dismissals", Section: "Findings"}, listIndexed(s, s.Index.Dismissals))
 
-	s.action("/dismiss", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/dismiss", func(ctx context.Context, r request) (outcome, error) {
 		_, err := s.Index.Dismiss(ctx, r.Get("id"), r.Get("extension"), r.trimmed("reason"), r.actor)
 		return outcome{Message: "Dismissed " + r.Get("id") + "."}, err
 	})
-	s.action("/reopen", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/reopen", func(ctx context.Context, r request) (outcome, error) {
 		return outcome{Message: "Reopened " + r.Get("id") + "."}, s.Index.Reopen(ctx, r.Get("id"), r.Get("extension"))
 	})
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"github.com/soloist/soloist/internal/fault"
-	"github.com/soloist/soloist/internal/paging"
 	"github.com/soloist/soloist/internal/plural"
 	"github.com/soloist/soloist/mail"
 )
@@ -21,15 +20,15 @@ type mailList struct {
 type userForm struct{ ID, JSON string }
 
 func (s *site) mailRoutes() {
-	view(s, "/mail", screen{Name: "mail", Section: "Mail"}, func(ctx context.Context, r request) (l mailList, err error) {
+	show(s, view{Path: "/mail", Section: "Mail"}, func(ctx context.Context, r request) (l mailList, err error) {
 		if l.Warnings, err = s.Mail.Warnings(ctx); err == nil {
-			l.listing, err = list(r, func(f mail.Filter) (paging.List[mail.Mail], error) { return s.Mail.List(ctx, f) })
+			l.listing, err = list(ctx, r, s.Mail.List)
 		}
 		return l, err
 	})
-	view(s, "/users", screen{Name: "users", Section: "Mail", Still: true}, s.openUser)
+	show(s, view{Path: "/users", Section: "Mail", Still: true}, s.openUser)
 
-	s.action("/retry-mail", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/retry-mail", func(ctx context.Context, r request) (outcome, error) {
 		var ids []int64 // all
 		if r.Has("id") {
 			id, err := r.number("id")
@@ -41,17 +40,17 @@ func (s *site) mailRoutes() {
 		retried, err := s.Mail.Retry(ctx, ids)
 		return outcome{Message: plural.Count(retried, "failed mail", "failed mails") + " will be sent again."}, err
 	})
-	s.action("/save-user", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/save-user", func(ctx context.Context, r request) (outcome, error) {
 		users, err := s.Mail.ParseUsers(ctx, []byte(r.Get("user")), r.Get("id"))
 		if err == nil {
 			err = s.Mail.PutUsers(ctx, users)
 		}
 		return outcome{Message: "Saved " + r.Get("id") + "."}, err
 	})
-	s.action("/delete-user", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/delete-user", func(ctx context.Context, r request) (outcome, error) {
 		return outcome{Message: "Deleted " + r.Get("id") + ".", Location: "mail"}, s.Mail.DeleteUser(ctx, r.Get("id"))
 	})
-	s.action("/post-events", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/post-events", func(ctx context.Context, r request) (outcome, error) {
 		events, err := mail.ParseEvents([]byte(r.Get("events")))
 		if err != nil {
 			return outcome{}, err

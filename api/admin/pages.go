@@ -48,8 +48,8 @@ type pageDetail struct {
 	Why            jobs.Explanation
 }
 
-// history is the revisions of one page.
-type history struct {
+// revisionList is a stretch of one page's revisions.
+type revisionList struct {
 	listing[paging.Request, pages.Revision]
 	ID string
 }
@@ -57,18 +57,14 @@ type history struct {
 func pageLink(id string) string { return "page?id=" + url.QueryEscape(id) }
 
 func (s *site) pageRoutes() {
-	view(s, "/pages", screen{Name: "pages", Section: "Pages"}, s.listPages)
-	view(s, "/page", screen{Name: "page", Section: "Pages"}, s.showPage)
-	view(s, "/troubled", screen{Name: "troubled", Section: "Pages"}, func(ctx context.Context, _ request) (troubleList, error) {
+	show(s, view{Path: "/pages", Section: "Pages"}, s.listPages)
+	show(s, view{Path: "/page", Section: "Pages"}, s.openPage)
+	show(s, view{Path: "/troubled", Section: "Pages"}, func(ctx context.Context, _ request) (troubleList, error) {
 		return s.troubled(ctx, maxTroubled)
 	})
-	view(s, "/revisions", screen{Name: "revisions", Section: "Pages"}, func(ctx context.Context, r request) (h history, err error) {
-		h.ID = r.Get("id")
-		h.listing, err = list(r, func(f paging.Request) (paging.List[pages.Revision], error) { return s.Pages.Revisions(ctx, h.ID, f) })
-		return h, err
-	})
+	show(s, view{Path: "/revisions", Section: "Pages"}, s.listRevisions)
 
-	s.action("/set-status", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/set-status", func(ctx context.Context, r request) (outcome, error) {
 		status := pages.Status(r.Get("status"))
 		if statusWords[status] == "" {
 			return outcome{}, fault.Fieldf("status", "%.40q is not one of normal, paused and none", status)
@@ -76,7 +72,7 @@ func (s *site) pageRoutes() {
 		_, err := s.Pages.SetStatus(ctx, pages.Edit{By: r.actor}, r.Get("id"), status)
 		return outcome{Message: fmt.Sprintf("%s is %s.", r.Get("id"), statusWords[status])}, err
 	})
-	s.action("/delete-page", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/delete-page", func(ctx context.Context, r request) (outcome, error) {
 		return outcome{Message: fmt.Sprintf("Deleted %s. Its history stays.", r.Get("id")), Location: "pages"},
 			s.Pages.Delete(ctx, pages.Edit{By: r.actor}, r.Get("id"))
 	})
@@ -94,16 +90,18 @@ func (s *site) troubled(ctx context.Context, limit int) (l troubleList, err erro
 	return l, err
 }
 
-func (s *site) listPages(ctx context.Context, r request) (l pageList, err error) {
-	l.listing, err = list(r, func(f pages.Filter) (paging.List[jobs.ScheduledPage], error) {
-		found, err := s.Pages.List(ctx, f)
-		if err != nil {
-			return paging.List[jobs.ScheduledPage]{}, err
-		}
-		described, err := s.Ledger.Describe(ctx, found.Items...)
-		return paging.List[jobs.ScheduledPage]{Items: described, Next: found.Next}, err
-	})
+func (s *site) scheduledPages(ctx context.Context, f pages.Filter) (l paging.List[jobs.ScheduledPage], err error) {
+	found, err := s.Pages.List(ctx, f)
 	if err != nil {
+		return l, err
+	}
+	l.Next = found.Next
+	l.Items, err = s.Ledger.Describe(ctx, found.Items...)
+	return l, err
+}
+
+func (s *site) listPages(ctx context.Context, r request) (l pageList, err error) {
+	if l.listing, err = list(ctx, r, s.scheduledPages); err != nil {
 		return l, err
 	}
 	ids := make([]string, len(l.Items))
@@ -121,7 +119,15 @@ func (s *site) listPages(ctx context.Context, r request) (l pageList, err error)
 	return l, err
 }
 
-func (s *site) showPage(ctx context.Context, r request) (d pageDetail, err error) {
+func (s *site) listRevisions(ctx context.Context, r request) (revisionList, error) {
+	id := r.Get("id")
+	found, err := list(ctx, r, func(ctx context.Context, f paging.Request) (paging.List[pages.Revision], error) {
+		return s.Pages.Revisions(ctx, id, f)
+	})
+	return revisionList{found, id}, err
+}
+
+func (s *site) openPage(ctx context.Context, r request) (d pageDetail, err error) {
 	d.ID = r.Get("id")
 	if d.Revisions, err = s.Pages.Revisions(ctx, d.ID, paging.Request{Limit: pageRevisions}); err != nil {
 		return d, err

@@ -4,15 +4,12 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/soloist/soloist/internal/paging"
 	"github.com/soloist/soloist/jobs"
 )
 
 func (s *site) runRoutes() {
-	view(s, "/runs", screen{Name: "runs", Section: "Runs"}, func(ctx context.Context, r request) (listing[jobs.Filter, jobs.Run], error) {
-		return list(r, func(f jobs.Filter) (paging.List[jobs.Run], error) { return s.Ledger.List(ctx, f) })
-	})
-	view(s, "/run", screen{Name: "run", Section: "Runs"}, func(ctx context.Context, r request) (jobs.Run, error) {
+	show(s, view{Path: "/runs", Section: "Runs"}, listOnly(s.Ledger.List))
+	show(s, view{Path: "/run", Section: "Runs"}, func(ctx context.Context, r request) (jobs.Run, error) {
 		id, err := r.number("id")
 		if err != nil {
 			return jobs.Run{}, err
@@ -20,7 +17,7 @@ func (s *site) runRoutes() {
 		return s.Ledger.Get(ctx, id)
 	})
 
-	s.action("/trigger", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/trigger", func(ctx context.Context, r request) (outcome, error) {
 		page, err := s.Pages.Get(ctx, r.Get("id"))
 		if err != nil {
 			return outcome{}, err
@@ -28,7 +25,7 @@ func (s *site) runRoutes() {
 		run, err := s.Ledger.Trigger(ctx, page, r.actor, "")
 		return outcome{Message: fmt.Sprintf("Queued run %d.", run.ID), Location: fmt.Sprint("run?id=", run.ID)}, err
 	})
-	s.action("/cancel", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/cancel", func(ctx context.Context, r request) (outcome, error) {
 		id, err := r.number("id")
 		if err == nil {
 			_, err = s.Ledger.Cancel(ctx, id, r.actor)

@@ -88,13 +88,13 @@ func (s *site) signIn(w http.ResponseWriter, r *http.Request) {
 	now := time.Now()
 	who := session{Name: postgres.Text(strings.TrimSpace(r.PostFormValue("name"))), Expires: now.Add(sessionLife).Unix()}
 	if len(who.Name) > maxNameBytes || strings.ContainsFunc(who.Name, unicode.IsControl) {
-		reply(w, http.StatusUnprocessableEntity, failure{Field: "name", Detail: "The name is too long, or holds a control character."})
+		refuse(w, problem{Status: http.StatusUnprocessableEntity, Field: "name", Detail: "The name is too long, or holds a control character."})
 		return
 	}
 	// A token is right if what it signs is accepted.
 	cookie := who.seal(strings.TrimSpace(r.PostFormValue("token")))
 	if _, ok := s.unseal(cookie, now); !ok {
-		reply(w, http.StatusUnauthorized, failure{Field: "token", Detail: "That is neither this member's --token nor its --read-token."})
+		refuse(w, problem{Status: http.StatusUnauthorized, Field: "token", Detail: "That is neither this member's --token nor its --read-token."})
 		return
 	}
 	setCookie(w, r, cookie, sessionLife)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/soloist/soloist/internal/paging"
 	"github.com/soloist/soloist/jobs/tasks"
 )
 
@@ -14,11 +13,11 @@ type taskList struct {
 }
 
 func (s *site) taskRoutes() {
-	view(s, "/tasks", screen{Name: "tasks", Section: "Tasks"}, func(ctx context.Context, r request) (taskList, error) {
-		found, err := list(r, func(f tasks.Filter) (paging.List[tasks.Record], error) { return s.Tasks.List(ctx, f) })
+	show(s, view{Path: "/tasks", Section: "Tasks"}, func(ctx context.Context, r request) (taskList, error) {
+		found, err := list(ctx, r, s.Tasks.List)
 		return taskList{found, s.Tasks.Kinds()}, err
 	})
-	s.action("/start-task", func(ctx context.Context, r request) (outcome, error) {
+	s.form("/start-task", func(ctx context.Context, r request) (outcome, error) {
 		task, err := s.Tasks.Start(ctx, r.Get("kind"))
 		return outcome{Message: fmt.Sprintf("Requested %s, as task %d.", task.Kind, task.ID), Location: "tasks"}, err
 	})

@@ -67,7 +67,7 @@ export async function refresh(force) {
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     if (mine !== latest || (!force && (pressing || selecting()))) return;
     if (reply.status === 401) problem = "you are signed out; reload to sign in";
-    else if (reply.status >= 500 || !page.getElementById("main")) problem = page.querySelector("#failure p")?.textContent ?? `the member answers ${reply.status}`;
+    else if (reply.status >= 500 || !page.getElementById("main")) problem = page.querySelector("#problem p")?.textContent ?? `the member answers ${reply.status}`;
     else {
       localize(page);
       for (const part of document.querySelectorAll("[data-live]")) morph(part, page.getElementById(part.id), force);
