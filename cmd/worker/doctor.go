@@ -144,8 +144,8 @@ func (c *serveCommand) settings() doctor.Settings {
 	s := doctor.Settings{
 		CommandsDir: c.CommandsDir, SecretsDir: c.SecretsDir, SQL: c.SQLURL != "", Bridge: c.XWiki.User != "",
 		Flags: map[string]string{
-			"keep": c.Keep.String(), "grace": c.Mail.Grace.String(), "reclaim-after": c.Mail.ReclaimAfter.String(),
-			"notify": fmt.Sprint(slices.Sorted(slices.Values(c.Mail.Notify.Mailboxes()))), "smtp-url": given(c.Mail.SMTPURL),
+			"keep": c.Keep.String(), "grace": c.Mail.Grace.String(), "reclaim-after": c.ReclaimAfter.String(),
+			"notify": fmt.Sprint(slices.Sorted(slices.Values(c.Notify.Mailboxes()))), "smtp-url": given(c.Mail.SMTPURL),
 			"repository": fmt.Sprint(repositories), "wiki": fmt.Sprint(tidy(c.Index.Wiki)), "index-scope": c.Index.IndexScope,
 			"index-every": c.Index.IndexEvery.String(), "scan-every": c.Index.ScanEvery.String(),
 			"osv": given(c.Index.OSV), "reviews": given(c.Index.Reviews),

@@ -20,6 +20,7 @@ import (
 	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/jobs/action"
 	"github.com/soloist/soloist/lock"
+	"github.com/soloist/soloist/mail"
 	"github.com/soloist/soloist/migrations"
 )
 
@@ -35,16 +36,18 @@ type serveCommand struct {
 	ReadToken     string `help:"A token that only reads."`
 	AppToken      string `help:"A token that only posts events, users and inventory."`
 
-	MemberID   string        `group:"Member" placeholder:"ID" help:"This member's id, which should be stable. Left out: the host name."`
-	Scheduler  bool          `group:"Member" default:"true" help:"With --scheduler=false, this member never runs pages."`
-	Priority   int32         `group:"Member" default:"0" help:"Higher is preferred as singleton; negative never stands."`
-	Standalone bool          `group:"Member" help:"There is no cluster: stand without waiting for the app."`
-	Lease      time.Duration `group:"Member" default:"3s" help:"How long a silent singleton keeps the role. At least 500ms."`
-	Drain      time.Duration `group:"Member" default:"25s" help:"How long a stop waits for work under way."`
-	Keep       time.Duration `group:"Member" default:"720h" help:"How long finished runs, tasks and mail are kept."`
-	MaxRuns    int           `group:"Member" default:"256" help:"How many runs are under way at once."`
-	LogLevel   slog.Level    `group:"Member" default:"info" help:"debug, info, warn or error."`
-	LogFormat  string        `group:"Member" default:"text" enum:"text,json" help:"text or json."`
+	MemberID     string        `group:"Member" placeholder:"ID" help:"This member's id, which should be stable. Left out: the host name."`
+	Scheduler    bool          `group:"Member" default:"true" help:"With --scheduler=false, this member never runs pages."`
+	Priority     int32         `group:"Member" default:"0" help:"Higher is preferred as singleton; negative never stands."`
+	Standalone   bool          `group:"Member" help:"There is no cluster: stand without waiting for the app."`
+	Lease        time.Duration `group:"Member" default:"3s" help:"How long a silent singleton keeps the role. At least 500ms."`
+	Drain        time.Duration `group:"Member" default:"25s" help:"How long a stop waits for work under way."`
+	ReclaimAfter time.Duration `group:"Member" default:"15m" help:"The absence after which a member's mail and inventory are given up."`
+	Keep         time.Duration `group:"Member" default:"720h" help:"How long finished runs, tasks and mail are kept."`
+	MaxRuns      int           `group:"Member" default:"256" help:"How many runs are under way at once."`
+	Notify       mail.Outbox   `group:"Member" placeholder:"ADDRESS" help:"Who gets security notices and word of failing pages, through --smtp-url. Repeatable."`
+	LogLevel     slog.Level    `group:"Member" default:"info" help:"debug, info, warn or error."`
+	LogFormat    string        `group:"Member" default:"text" enum:"text,json" help:"text or json."`
 
 	AppURL      webURL   `group:"What pages may do" placeholder:"URL" help:"The app beside this worker. A page's path is appended to it."`
 	AppReadyURL webURL   `group:"What pages may do" placeholder:"URL" help:"The app is ready while this answers 2xx. Left out: while its port accepts connections."`
@@ -87,8 +90,8 @@ func (c *serveCommand) check() error {
 		return errors.New("--token, --read-token and --app-token must differ, or the weaker would be the stronger")
 	case c.Lease < lock.MinLease || c.Lease > lock.MaxLease:
 		return fmt.Errorf("--lease must be from %s to %s", lock.MinLease, lock.MaxLease)
-	case c.Drain < 0:
-		return errors.New("--drain cannot be negative")
+	case c.Drain < 0, c.ReclaimAfter < 0:
+		return errors.New("--drain and --reclaim-after cannot be negative")
 	case c.Keep < time.Second:
 		return errors.New("--keep must be at least 1s")
 	case c.MaxRuns < 1:

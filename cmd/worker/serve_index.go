@@ -16,6 +16,8 @@ import (
 	"github.com/soloist/soloist/index/osv"
 	"github.com/soloist/soloist/index/repository"
 	"github.com/soloist/soloist/internal/bounded"
+	"github.com/soloist/soloist/jobs"
+	"github.com/soloist/soloist/mail"
 )
 
 const maxWikiBytes = 255
@@ -46,7 +48,7 @@ func (f *indexFlags) wire(n *node) (err error) {
 	config := index.Config{
 		Tasks: n.tasks, PerMember: f.IndexScope == "member", Wikis: func() []string { return tidy(slices.Concat(n.foundWikis(), wikis)) },
 		Sources:    extension.Sources{ExtensionDirs: tidy(f.ExtensionsDir), CoreDirs: tidy(f.CoreDir), SBOMs: tidy(f.SBOM)},
-		IndexEvery: f.IndexEvery, ScanEvery: f.ScanEvery, ReclaimAfter: n.flags.Mail.ReclaimAfter, Notify: n.flags.Mail.announcer(), Log: n.log,
+		IndexEvery: f.IndexEvery, ScanEvery: f.ScanEvery, ReclaimAfter: n.flags.ReclaimAfter, Notify: announcer(n.flags.Notify), Log: n.log,
 	}
 	client := fetch.New(fetch.Options{})
 	if config.Repositories, err = openRepositories(client, f.Repository); err != nil {
@@ -67,6 +69,14 @@ func (f *indexFlags) wire(n *node) (err error) {
 	n.duties = append(n.duties, service.Lead)
 	n.pruners = append(n.pruners, service.Prune)
 	return nil
+}
+
+// announcer is nil when --notify names nobody, so that no finding counts as announced.
+func announcer(notify mail.Outbox) jobs.Notify {
+	if notify.Mailboxes() == nil {
+		return nil
+	}
+	return notify.Add
 }
 
 // tidy drops the blanks and repeats that a list from a template often has.

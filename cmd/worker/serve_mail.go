@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/soloist/soloist/internal/loop"
-	"github.com/soloist/soloist/jobs"
 	"github.com/soloist/soloist/lock"
 	"github.com/soloist/soloist/mail"
 )
@@ -25,17 +24,15 @@ type mailFlags struct {
 	MailFrom        mail.Address  `placeholder:"ADDRESS" help:"The sender, as in 'Wiki <wiki@example.com>'."`
 	MailTemplates   string        `type:"existingdir" placeholder:"FOLDER" help:"Holds any of subject.txt, body.txt and body.html, in place of the built-in ones."`
 	Grace           time.Duration `default:"10m" help:"A live mail is due this long after its event's date."`
-	Notify          mail.Outbox   `placeholder:"ADDRESS" help:"Who gets security notices and word of failing pages. Repeatable."`
-	ReclaimAfter    time.Duration `default:"15m" help:"The absence after which a member's mail and inventory are given up."`
 }
 
 func (f *mailFlags) wire(n *node) (err error) {
-	if f.Grace < 0 || f.ReclaimAfter < 0 {
-		return errors.New("--grace and --reclaim-after cannot be negative")
+	if f.Grace < 0 {
+		return errors.New("--grace cannot be negative")
 	}
 	config := mail.Config{
 		Pool: n.pool, Member: n.member, Listener: n.listener, Tasks: n.tasks,
-		Grace: f.Grace, ReclaimAfter: f.ReclaimAfter, Standalone: n.flags.Standalone, Log: n.log,
+		Grace: f.Grace, ReclaimAfter: n.flags.ReclaimAfter, Standalone: n.flags.Standalone, Log: n.log,
 	}
 	if config.Relay, err = f.relay(); err != nil {
 		return err
@@ -53,14 +50,6 @@ func (f *mailFlags) wire(n *node) (err error) {
 	n.api.Mail = service
 	n.api.Warnings = append(n.api.Warnings, service.Warnings)
 	return nil
-}
-
-// announcer is nil when --notify names nobody, so that no finding counts as announced.
-func (f *mailFlags) announcer() jobs.Notify {
-	if f.Notify.Mailboxes() == nil {
-		return nil
-	}
-	return f.Notify.Add
 }
 
 // relay is nil when there is no --smtp-url.

@@ -15,7 +15,7 @@ func (n *node) wireMonitoring() {
 	})
 	n.jobs.Observe(m)
 	n.api.Metrics, n.api.Doctor = m.Handler(), n.flags.examine
-	n.duties = append(n.duties, m.Lead, n.jobs.Notices(n.flags.Mail.Notify.Add))
+	n.duties = append(n.duties, m.Lead, n.jobs.Notices(n.flags.Notify.Add))
 	n.services = append(n.services, n.publishSettings)
 }
 
