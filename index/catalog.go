@@ -170,7 +170,7 @@ func (c *catalog) Describe(ctx context.Context, ref extension.Ref) (extension.Ex
 				return extension.Extension{Ref: ref, Opaque: true}, nil
 			}
 		}
-		if failure != nil { // rather no verdict than one that assumes away what the lister knows
+		if failure != nil { // rather no ruling than one that assumes away what the lister knows
 			return extension.Extension{}, failure
 		}
 	}

@@ -39,7 +39,7 @@ func (s *Service) index(ctx context.Context, task *tasks.Task) error {
 	}
 	trouble := crawl.problems.list()
 	return s.exclusively(ctx, task.Tx, func(tx pgx.Tx) error {
-		if err := s.saveVerdicts(ctx, tx, judged); err != nil {
+		if err := s.saveRulings(ctx, tx, judged); err != nil {
 			return err
 		}
 		// A scan that went wrong is tried again after each index, and not only a day later.

@@ -102,7 +102,7 @@ func TestAFailingRepositoryStopsNoOtherAndDeletesNothing(t *testing.T) {
 		failing.Heal()
 	}
 
-	// A version that cannot be described leaves the last verdict.
+	// A version that cannot be described leaves the last ruling.
 	failing.SetPaging(standin.Paging{})
 	failing.Publish(release("g:a", "2"))
 	failing.Inject(standin.Fault{Failure: standin.ServerError, Match: "/versions/2"})

@@ -122,7 +122,7 @@ func (s *Service) kinds() []tasks.Kind {
 type transactor func(context.Context, func(pgx.Tx) error) error
 
 // exclusively runs work as the only writer of inventories, local entries,
-// verdicts and findings, so that none is derived from another half changed.
+// rulings and findings, so that none is derived from another half changed.
 // Readers do not wait.
 func (s *Service) exclusively(ctx context.Context, transact transactor, work func(pgx.Tx) error) error {
 	return transact(ctx, func(tx pgx.Tx) error {

@@ -7,7 +7,7 @@ import (
 	"github.com/soloist/soloist/internal/postgres"
 )
 
-// Known is all that an index knows of one version, less its verdicts. Core,
+// Known is all that an index knows of one version, less its rulings. Core,
 // Transitive and Namespaces are those of all the members together.
 type Known struct {
 	extension.Extension

@@ -134,7 +134,7 @@ func (s Store) Overview(ctx context.Context) (o Overview, err error) {
 	err = s.Pool.QueryRow(ctx, `
 		SELECT indexed_at, coalesce(wikis, '{}'),
 		       coalesce(crawl_problems, '{}') || ARRAY(SELECT p FROM unnest(judge_problems) p WHERE p <> ALL (crawl_problems)),
-		       (SELECT count(*) FROM soloist.index_verdicts WHERE scope = $1 AND upgrade)
+		       (SELECT count(*) FROM soloist.index_rulings WHERE scope = $1 AND upgrade)
 		FROM `+scopeRow, s.Scope).Scan(&o.IndexedAt, &o.Wikis, &o.Problems, &o.Upgrades)
 	if err == nil {
 		o.Repositories, err = postgres.All[RepositoryState](ctx, s.Pool, `

@@ -82,20 +82,20 @@ type Entry struct {
 	Repositories []string `json:"repositories" nullable:"false" doc:"Those that list this version as the latest."`
 	Installed    bool     `json:"installed" doc:"A member has it as core or installed; in the wiki, if one was asked for."`
 	Members      []string `json:"members" nullable:"false"`
-	Compatible   string   `json:"compatible_version" doc:"The newest version that the wiki could have. Empty if there is none, or no verdict yet."`
+	Compatible   string   `json:"compatible_version" doc:"The newest version that the wiki could have. Empty if there is none, or no ruling yet."`
 	Reason       string   `json:"reason,omitempty" doc:"Why that is not the newest stable version."`
-	Assumed      bool     `json:"assumed" doc:"The verdict rests on a version from a maven repository, whose dependencies are not known."`
+	Assumed      bool     `json:"assumed" doc:"The ruling rests on a version from a maven repository, whose dependencies are not known."`
 }
 
 // Query narrows the index.
 type Query struct {
 	Text      string `query:"q" maxLength:"500" doc:"Words, or their beginnings, in the id, name, summary, category, authors or features."`
-	Wiki      string `query:"wiki" doc:"A wiki id, or {root}. Left out: the main wiki's verdicts, and what is installed anywhere."`
+	Wiki      string `query:"wiki" doc:"A wiki id, or {root}. Left out: the main wiki's rulings, and what is installed anywhere."`
 	Installed string `query:"installed" enum:"true,false"`
 	paging.Request
 }
 
-// namespace returns the namespace of a wiki that has verdicts, or of the main wiki for "".
+// namespace returns the namespace of a wiki that has rulings, or of the main wiki for "".
 func (s Store) namespace(ctx context.Context, wiki string) (string, error) {
 	wikis, err := postgres.Column[string](ctx, s.Pool, "SELECT unnest(wikis) FROM soloist.index_scopes WHERE scope = $1", s.Scope)
 	switch {
@@ -155,7 +155,7 @@ const (
 		    SELECT array_agg(DISTINCT member) AS members, bool_or(core) AS core, array_agg(DISTINCT n) FILTER (WHERE n IS NOT NULL) AS namespaces
 		    FROM ` + held + ` held LEFT JOIN unnest(held.namespaces) n ON true WHERE ` + heldHere + `) had
 		LEFT JOIN LATERAL (
-		    SELECT * FROM soloist.index_verdicts WHERE (scope, id) = ($1, e.id) AND namespace IN ('{root}', $2)
+		    SELECT * FROM soloist.index_rulings WHERE (scope, id) = ($1, e.id) AND namespace IN ('{root}', $2)
 		    ORDER BY namespace = '{root}' LIMIT 1) v ON true
 		ORDER BY e.id, e.version`
 )
@@ -192,7 +192,7 @@ func (s Store) Upgrades(ctx context.Context, q UpgradeQuery) (paging.List[Upgrad
 	}
 	return paging.Fetch(q.Request, [2]string{}, func(u Upgrade) [2]string { return [2]string{u.ID, u.Namespace} }, func(after [2]string, limit int) ([]Upgrade, error) {
 		return postgres.All[Upgrade](ctx, s.Pool, `
-			SELECT id, namespace, installed, version, reason, assumed FROM soloist.index_verdicts
+			SELECT id, namespace, installed, version, reason, assumed FROM soloist.index_rulings
 			WHERE scope = $1 AND upgrade AND (id, namespace) > ($2, $3) AND ($4 = '' OR namespace IN ('{root}', $5))
 			ORDER BY id, namespace LIMIT $6`, s.Scope, after[0], after[1], q.Wiki, namespace, limit)
 	})

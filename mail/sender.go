@@ -34,7 +34,7 @@ type sender struct {
 	cutOff, saving context.Context
 	batches        chan []claimed
 	queue          chan *claimed
-	verdicts       chan verdict
+	fates          chan fate
 	limiter        *rate.Limiter
 	claimSize      atomic.Int64
 
@@ -51,7 +51,7 @@ func newSender(cutOff context.Context, s *Service) *sender {
 	}
 	return &sender{
 		Service: s, cutOff: cutOff, limiter: rate.NewLimiter(limit, 1),
-		batches: make(chan []claimed), queue: make(chan *claimed), verdicts: make(chan verdict, s.Relay.Connections),
+		batches: make(chan []claimed), queue: make(chan *claimed), fates: make(chan fate, s.Relay.Connections),
 	}
 }
 
@@ -67,14 +67,14 @@ func (s *sender) run(ctx context.Context) {
 		}
 	})
 	stages.Go(func() {
-		defer close(s.verdicts)
+		defer close(s.fates)
 		var connections sync.WaitGroup
 		for range s.Relay.Connections {
 			connections.Go(func() { s.serve(ctx) })
 		}
 		connections.Wait()
 	})
-	stages.Go(func() { s.recordAll(s.saving, s.verdicts) })
+	stages.Go(func() { s.recordAll(s.saving, s.fates) })
 	loop.Run(ctx, s.Log, "claim mail", s.sendable, s.claimBatches)
 	close(s.batches)
 	stages.Wait()
@@ -191,10 +191,10 @@ func (s *sender) conclude(m *claimed, r result, saved *sync.WaitGroup) {
 		s.putBack("claim = $1 AND id = $2", m.claim, m.ID)
 		return
 	}
-	v := judge(m, r)
-	v.saved = saved
+	f := fateOf(m, r)
+	f.saved = saved
 	saved.Add(1)
-	s.verdicts <- v
+	s.fates <- f
 }
 
 func (s *sender) putBack(which string, arguments ...any) {

@@ -26,8 +26,8 @@ const (
 	poll = 30 * time.Second
 	// lockedPause is the wait for work that is due, but locked by someone else.
 	lockedPause = 100 * time.Millisecond
-	// turn is how long prefiltering may hold up composing, and the reverse.
-	turn = 5 * time.Second
+	// stint is how long prefiltering may hold up composing, and the reverse.
+	stint = 5 * time.Second
 	// batchTimeout is generous, since one event may match every user.
 	batchTimeout = 10 * time.Minute
 )
@@ -117,7 +117,7 @@ func (s *Service) prepare(ctx context.Context) (wait time.Duration, err error) {
 	}
 	wait = lockedPause
 	for _, step := range steps {
-		for began := time.Now(); time.Since(began) < turn; {
+		for began := time.Now(); time.Since(began) < stint; {
 			var done int64
 			err := pgx.BeginFunc(ctx, s.Pool, func(tx pgx.Tx) (err error) {
 				done, err = step.take(ctx, tx)

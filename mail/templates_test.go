@@ -118,7 +118,7 @@ func TestADeferredMailBacksOffAndFailsInTheEnd(t *testing.T) {
 		m      claimed
 		waited time.Duration
 	)
-	for v := judge(&m, result{outcome: deferred}); v.state == Pending; v = judge(&m, result{outcome: deferred}) {
+	for v := fateOf(&m, result{outcome: deferred}); v.state == Pending; v = fateOf(&m, result{outcome: deferred}) {
 		m.Attempts, waited = v.attempts, waited+v.backoff
 	}
 	if waited < 3*24*time.Hour || waited > 4*24*time.Hour {

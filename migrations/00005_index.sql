@@ -34,7 +34,7 @@ CREATE TABLE soloist.index_scopes (
     index_started_at timestamptz,
     indexed_at       timestamptz,
     crawl_problems   text[] NOT NULL DEFAULT '{}',
-    -- What the verdicts were reached on.
+    -- What the rulings were reached on.
     basis            text NOT NULL DEFAULT '',
     wikis            text[] NOT NULL DEFAULT '{}',
     judge_problems   text[] NOT NULL DEFAULT '{}',
@@ -86,8 +86,8 @@ CREATE TABLE soloist.index_answers (
     FOREIGN KEY (scope, repository) REFERENCES soloist.index_repositories ON DELETE CASCADE
 );
 
--- A wiki has a row only where its verdict differs from that of {root}.
-CREATE TABLE soloist.index_verdicts (
+-- A wiki has a row only where its ruling differs from that of {root}.
+CREATE TABLE soloist.index_rulings (
     scope     text NOT NULL REFERENCES soloist.index_scopes ON DELETE CASCADE,
     id        text COLLATE "C" NOT NULL,
     namespace text COLLATE "C" NOT NULL,
@@ -98,7 +98,7 @@ CREATE TABLE soloist.index_verdicts (
     reason    text NOT NULL,
     PRIMARY KEY (scope, id, namespace)
 );
-CREATE INDEX index_verdicts_upgrades ON soloist.index_verdicts (scope, id, namespace) WHERE upgrade;
+CREATE INDEX index_rulings_upgrades ON soloist.index_rulings (scope, id, namespace) WHERE upgrade;
 
 -- OSV's records, so that a scan fetches only those that changed.
 CREATE TABLE soloist.advisories (
@@ -141,6 +141,6 @@ CREATE TABLE soloist.dismissals (
 CREATE INDEX dismissals_by_name ON soloist.dismissals USING gin (names) WITH (fastupdate = off);
 
 -- +goose Down
-DROP TABLE soloist.dismissals, soloist.announcements, soloist.findings, soloist.advisories, soloist.index_verdicts,
+DROP TABLE soloist.dismissals, soloist.announcements, soloist.findings, soloist.advisories, soloist.index_rulings,
     soloist.index_answers, soloist.index_entries, soloist.index_repositories, soloist.index_scopes,
     soloist.inventory_items, soloist.inventories;

@@ -45,7 +45,7 @@ func (c *extensionsListCommand) Run(ctx context.Context) error {
 			if e.Core {
 				where = "core"
 			}
-			t.row(e.ID, e.Version, e.Name, where, e.Compatible, verdictNote(e.Reason, e.Assumed))
+			t.row(e.ID, e.Version, e.Name, where, e.Compatible, rulingNote(e.Reason, e.Assumed))
 		}
 		if list.Next != nil {
 			t.line("There are more; --limit 0 shows all.")
@@ -53,7 +53,7 @@ func (c *extensionsListCommand) Run(ctx context.Context) error {
 	})
 }
 
-func verdictNote(reason string, assumed bool) string {
+func rulingNote(reason string, assumed bool) string {
 	if assumed {
 		return strings.TrimSuffix("assumed: a maven repository gives no dependencies; "+reason, "; ")
 	}
@@ -72,7 +72,7 @@ func (c *extensionsUpgradesCommand) Run(ctx context.Context) error {
 	return show(c.outputFlags, list, err, func(t *table) {
 		t.row("EXTENSION", "IN", "INSTALLED", "UPGRADE", "NOTE")
 		for _, u := range list.Items {
-			t.row(u.ID, u.Namespace, u.Installed, u.Version, verdictNote(u.Reason, u.Assumed))
+			t.row(u.ID, u.Namespace, u.Installed, u.Version, rulingNote(u.Reason, u.Assumed))
 		}
 	})
 }

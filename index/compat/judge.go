@@ -34,8 +34,8 @@ type Catalog interface {
 	Describe(ctx context.Context, ref extension.Ref) (extension.Extension, error)
 }
 
-// A Verdict is about one extension in one namespace.
-type Verdict struct {
+// A Ruling is about one extension in one namespace.
+type Ruling struct {
 	Namespace string
 	// Version is the newest stable version that is compatible, or Installed if none above it is.
 	// It is empty when there is neither.
@@ -48,8 +48,8 @@ type Verdict struct {
 	Assumed bool
 }
 
-// Upgrade reports whether the verdict offers a newer version of an installed extension.
-func (v Verdict) Upgrade() bool {
+// Upgrade reports whether the ruling offers a newer version of an installed extension.
+func (v Ruling) Upgrade() bool {
 	return v.Installed != "" && v.Version != "" && version.Compare(v.Version, v.Installed) > 0
 }
 
@@ -72,25 +72,25 @@ func New(catalog Catalog, inventory []extension.Extension) *Judge {
 	return j
 }
 
-// Newest returns a verdict on the extension for each namespace, in the order given.
-func (j *Judge) Newest(ctx context.Context, id string, namespaces ...string) ([]Verdict, error) {
-	verdicts := make([]Verdict, len(namespaces))
-	var verdict Verdict
+// Newest returns a ruling on the extension for each namespace, in the order given.
+func (j *Judge) Newest(ctx context.Context, id string, namespaces ...string) ([]Ruling, error) {
+	rulings := make([]Ruling, len(namespaces))
+	var ruling Ruling
 	forAll := false
 	for i, namespace := range namespaces {
-		// Most verdicts never touch anything that differs between wikis, and then serve for all.
+		// Most rulings never touch anything that differs between wikis, and then serve for all.
 		if !forAll {
 			p := &plan{Judge: j, chosen: map[string]choice{}, dead: map[placed]string{}}
 			var err error
-			if verdict, err = p.newest(ctx, id, namespace); err != nil {
+			if ruling, err = p.newest(ctx, id, namespace); err != nil {
 				return nil, fmt.Errorf("judge %s for %s: %w", id, namespace, err)
 			}
 			forAll = !p.particular
 		}
-		verdict.Namespace = namespace
-		verdicts[i] = verdict
+		ruling.Namespace = namespace
+		rulings[i] = ruling
 	}
-	return verdicts, nil
+	return rulings, nil
 }
 
 // offers yields the versions that might provide name, best first: the extension of that id before

@@ -79,7 +79,7 @@ func (s *shelf) Describe(_ context.Context, ref extension.Ref) (extension.Extens
 	return s.all[slices.IndexFunc(s.all, func(e extension.Extension) bool { return e.Ref == ref })], nil
 }
 
-func TestVerdicts(t *testing.T) {
+func TestRulings(t *testing.T) {
 	namespaces := []string{extension.Root, "wiki:a", "wiki:b"}
 	for name, c := range map[string]struct{ catalog, site, want, reason string }{
 		"newest stable":           {"x/1; x/2; x/3-rc-1", "", "2 2 2", ""},
@@ -109,15 +109,15 @@ func TestVerdicts(t *testing.T) {
 		"bad pattern":             {"x/1 ![(]", "", "- - -", "bad allowed namespace"},
 	} {
 		split := func(s string) []string { return strings.FieldsFunc(s, func(r rune) bool { return r == ';' }) }
-		verdicts, err := New(&shelf{all: parse(split(c.catalog)...)}, parse(split(c.site)...)).Newest(t.Context(), "x", namespaces...)
+		rulings, err := New(&shelf{all: parse(split(c.catalog)...)}, parse(split(c.site)...)).Newest(t.Context(), "x", namespaces...)
 		if err != nil {
 			t.Fatal(name, err)
 		}
 		var got []string
-		for _, verdict := range verdicts {
-			got = append(got, cmp.Or(verdict.Version, "-"))
+		for _, ruling := range rulings {
+			got = append(got, cmp.Or(ruling.Version, "-"))
 		}
-		if reason := verdicts[2].Reason; strings.Join(got, " ") != c.want || !strings.Contains(reason, c.reason) || (reason == "") != (c.reason == "") {
+		if reason := rulings[2].Reason; strings.Join(got, " ") != c.want || !strings.Contains(reason, c.reason) || (reason == "") != (c.reason == "") {
 			t.Errorf("%s: got %v, %q; want %s, %q", name, got, reason, c.want, c.reason)
 		}
 	}
@@ -125,16 +125,16 @@ func TestVerdicts(t *testing.T) {
 
 func TestAnUpgradeAsksOnlyForWhatItNeeds(t *testing.T) {
 	catalog := &shelf{all: parse("y/1", "y/2 opaque", "x/1", "x/2 >y")}
-	verdicts, err := New(catalog, parse("x/1 @wiki:a")).Newest(t.Context(), "x", "wiki:a", "wiki:b")
-	if err != nil || !verdicts[0].Upgrade() || verdicts[1].Upgrade() || !verdicts[0].Assumed {
-		t.Errorf("got %+v, %v", verdicts, err)
+	rulings, err := New(catalog, parse("x/1 @wiki:a")).Newest(t.Context(), "x", "wiki:a", "wiki:b")
+	if err != nil || !rulings[0].Upgrade() || rulings[1].Upgrade() || !rulings[0].Assumed {
+		t.Errorf("got %+v, %v", rulings, err)
 	}
 	if want := []string{"x/2", "y/2"}; !slices.Equal(catalog.asked, want) {
 		t.Errorf("asked for %v, want %v", catalog.asked, want)
 	}
 }
 
-func TestAFailingCatalogIsNoVerdict(t *testing.T) {
+func TestAFailingCatalogIsNoRuling(t *testing.T) {
 	_, err := New(&shelf{all: parse("y/1", "x/1", "x/2 >y"), broken: "y"}, nil).Newest(t.Context(), "x", extension.Root)
 	if err == nil || !strings.Contains(err.Error(), "repository is down") {
 		t.Errorf("got %v", err)
@@ -148,13 +148,13 @@ func TestADeepFailureIsNotRetriedForEveryCombination(t *testing.T) {
 			lines = append(lines, fmt.Sprintf("free%d/%d", depth, v+1), fmt.Sprintf("e%d/%d >free%d >e%d", depth, v+1, depth, depth+1))
 		}
 	}
-	verdicts, err := New(&shelf{all: parse(lines...)}, nil).Newest(t.Context(), "e0", extension.Root)
-	if err != nil || !strings.Contains(verdicts[0].Reason, "e11/10 needs e12") {
-		t.Errorf("got %+v, %v", verdicts, err)
+	rulings, err := New(&shelf{all: parse(lines...)}, nil).Newest(t.Context(), "e0", extension.Root)
+	if err != nil || !strings.Contains(rulings[0].Reason, "e11/10 needs e12") {
+		t.Errorf("got %+v, %v", rulings, err)
 	}
 }
 
-func TestVerdictsAgreeWithTryingEveryCombination(t *testing.T) {
+func TestRulingsAgreeWithTryingEveryCombination(t *testing.T) {
 	const ids, versions = 4, 3
 	random := rand.New(rand.NewPCG(3, 4))
 	constraints := []string{"", "2", "[1]", "[2]", "[1,2]", "[3]", "4"}
@@ -182,9 +182,9 @@ func TestVerdictsAgreeWithTryingEveryCombination(t *testing.T) {
 				want = max(want, strconv.Itoa(pick(0)))
 			}
 		}
-		verdicts, err := New(&shelf{all: all}, nil).Newest(t.Context(), "0", extension.Root)
-		if err != nil || verdicts[0].Version != want {
-			t.Fatalf("%q: got %+v, %v; want %q", lines, verdicts, err, want)
+		rulings, err := New(&shelf{all: all}, nil).Newest(t.Context(), "0", extension.Root)
+		if err != nil || rulings[0].Version != want {
+			t.Fatalf("%q: got %+v, %v; want %q", lines, rulings, err, want)
 		}
 	}
 }
@@ -218,9 +218,9 @@ func BenchmarkJudge50000VersionsFor200Wikis(b *testing.B) {
 	for b.Loop() {
 		judge := New(generated{}, parse("platform/1 core"))
 		for i := range 5000 {
-			verdicts, err := judge.Newest(b.Context(), fmt.Sprintf("org.example.contrib.application-%d", i), wikis...)
-			if err != nil || verdicts[199].Version != "1" {
-				b.Fatal(verdicts, err)
+			rulings, err := judge.Newest(b.Context(), fmt.Sprintf("org.example.contrib.application-%d", i), wikis...)
+			if err != nil || rulings[199].Version != "1" {
+				b.Fatal(rulings, err)
 			}
 		}
 		var memory runtime.MemStats

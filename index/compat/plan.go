@@ -11,7 +11,7 @@ import (
 	"github.com/soloist/soloist/index/version"
 )
 
-// maxSteps bounds the versions tried for one verdict. Reaching it is an error.
+// maxSteps bounds the versions tried for one ruling. Reaching it is an error.
 const maxSteps = 100_000
 
 // A plan is a search for versions that can be installed together. A failure names the choices that
@@ -44,47 +44,47 @@ type failure struct {
 	blame  []*release
 }
 
-func (p *plan) newest(ctx context.Context, id, namespace string) (Verdict, error) {
+func (p *plan) newest(ctx context.Context, id, namespace string) (Ruling, error) {
 	if core := p.site.core[id]; core != nil {
 		v := core[0].versionOf(id)
-		return Verdict{Version: v, Installed: v, Reason: fmt.Sprintf("%s is part of the core, and changes only with the app", id)}, nil
+		return Ruling{Version: v, Installed: v, Reason: fmt.Sprintf("%s is part of the core, and changes only with the app", id)}, nil
 	}
-	var verdict Verdict
+	var ruling Ruling
 	if current, ok := p.installed(id, namespace); ok {
 		if current.ID != id {
-			return Verdict{Reason: fmt.Sprintf("%s is provided by the installed %s", id, current)}, nil
+			return Ruling{Reason: fmt.Sprintf("%s is provided by the installed %s", id, current)}, nil
 		}
-		verdict.Version, verdict.Installed, namespace = current.Version, current.Version, current.namespace
+		ruling.Version, ruling.Installed, namespace = current.Version, current.Version, current.namespace
 	}
 	for ref, err := range p.offers(ctx, id, false) {
 		if err != nil {
-			return Verdict{}, err
+			return Ruling{}, err
 		}
-		if !version.Stable(ref.Version) || (verdict.Installed != "" && version.Compare(ref.Version, verdict.Installed) <= 0) {
+		if !version.Stable(ref.Version) || (ruling.Installed != "" && version.Compare(ref.Version, ruling.Installed) <= 0) {
 			break
 		}
 		r, err := p.describe(ctx, ref)
 		if err != nil {
-			return Verdict{}, err
+			return Ruling{}, err
 		}
 		if r == nil {
-			verdict.Reason = cmp.Or(verdict.Reason, fmt.Sprintf("no repository describes %s", ref))
+			ruling.Reason = cmp.Or(ruling.Reason, fmt.Sprintf("no repository describes %s", ref))
 			continue
 		}
 		failed, err := p.try(ctx, choice{placed: placed{r, namespace}}, nil)
 		if err != nil {
-			return Verdict{}, err
+			return Ruling{}, err
 		}
 		if failed == nil {
-			verdict.Version, verdict.Assumed = ref.Version, p.assumed
+			ruling.Version, ruling.Assumed = ref.Version, p.assumed
 			break
 		}
-		verdict.Reason = cmp.Or(verdict.Reason, failed.reason)
+		ruling.Reason = cmp.Or(ruling.Reason, failed.reason)
 	}
-	if verdict.Version == "" {
-		verdict.Reason = cmp.Or(verdict.Reason, fmt.Sprintf("no repository has a stable version of %s", id))
+	if ruling.Version == "" {
+		ruling.Reason = cmp.Or(ruling.Reason, fmt.Sprintf("no repository has a stable version of %s", id))
 	}
-	return verdict, nil
+	return ruling, nil
 }
 
 // try adds a choice to the plan, and solves its needs and then the rest. It leaves the plan as it was.

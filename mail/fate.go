@@ -18,8 +18,8 @@ const (
 	maxAttempts    = 100
 )
 
-// verdict is what an attempt makes of a mail.
-type verdict struct {
+// fate is what an attempt makes of a mail.
+type fate struct {
 	id, claim int64
 	state     State
 	attempts  int
@@ -30,41 +30,41 @@ type verdict struct {
 	saved *sync.WaitGroup
 }
 
-func judge(m *claimed, r result) verdict {
-	v := verdict{id: m.ID, claim: m.claim, state: Pending, attempts: m.Attempts + 1, uncertain: m.Uncertain, reason: r.reason}
-	v.backoff = loop.Backoff(v.attempts, firstBackoff, longestBackoff)
+func fateOf(m *claimed, r result) fate {
+	f := fate{id: m.ID, claim: m.claim, state: Pending, attempts: m.Attempts + 1, uncertain: m.Uncertain, reason: r.reason}
+	f.backoff = loop.Backoff(f.attempts, firstBackoff, longestBackoff)
 	switch r.outcome {
 	case accepted:
-		v.state = Sent
+		f.state = Sent
 	case refused:
-		v.state = Failed
+		f.state = Failed
 	case deferred:
-		if v.attempts >= maxAttempts {
-			v.state = Failed
+		if f.attempts >= maxAttempts {
+			f.state = Failed
 		}
 	case unanswered:
-		if v.uncertain = true; m.Uncertain {
-			v.state = Failed
+		if f.uncertain = true; m.Uncertain {
+			f.state = Failed
 		}
 	default: // the relay's fault. The mail goes to the back, in case it is the cause.
-		v.attempts, v.backoff = m.Attempts, 0
+		f.attempts, f.backoff = m.Attempts, 0
 	}
-	return v
+	return f
 }
 
-// recordAll saves verdicts until there are no more. Those that arrive during
+// recordAll saves fates until there are no more. Those that arrive during
 // one commit share the next.
-func (s *Service) recordAll(ctx context.Context, verdicts <-chan verdict) {
-	for first := range verdicts {
-		group := []verdict{first}
-		for len(verdicts) > 0 {
-			group = append(group, <-verdicts)
+func (s *Service) recordAll(ctx context.Context, fates <-chan fate) {
+	for first := range fates {
+		group := []fate{first}
+		for len(fates) > 0 {
+			group = append(group, <-fates)
 		}
 		postgres.Persist(ctx, s.Log, "record what became of mail", func(ctx context.Context) error { return s.record(ctx, group) })
-		for _, v := range group {
-			switch v.saved.Done(); v.state {
+		for _, f := range group {
+			switch f.saved.Done(); f.state {
 			case Failed:
-				s.Log.Warn("a mail has failed", "mail", v.id, "reason", v.reason)
+				s.Log.Warn("a mail has failed", "mail", f.id, "reason", f.reason)
 			case Pending:
 				s.sendable.Send()
 			}
@@ -73,16 +73,16 @@ func (s *Service) recordAll(ctx context.Context, verdicts <-chan verdict) {
 }
 
 // record needs no claim for a mail that was sent: that is true whoever holds it now.
-func (s *Service) record(ctx context.Context, verdicts []verdict) error {
+func (s *Service) record(ctx context.Context, fates []fate) error {
 	batch := &pgx.Batch{}
 	batch.Queue(postgres.IndexPlan)
 	var (
 		sent     []int64
 		attempts []int32
 	)
-	for _, v := range verdicts {
-		if v.state == Sent {
-			sent, attempts = append(sent, v.id), append(attempts, int32(v.attempts))
+	for _, f := range fates {
+		if f.state == Sent {
+			sent, attempts = append(sent, f.id), append(attempts, int32(f.attempts))
 			continue
 		}
 		batch.Queue(`
@@ -90,7 +90,7 @@ func (s *Service) record(ctx context.Context, verdicts []verdict) error {
 			SET state = $3, attempts = $4, uncertain = $5, due_at = now() + $6::interval, reason = $7,
 			    finished_at = CASE WHEN $3 = 'failed' THEN now() END
 			WHERE id = $1 AND claim = $2 AND state IS NOT DISTINCT FROM 'sending' -- so that the plan goes by id`,
-			v.id, v.claim, string(v.state), v.attempts, v.uncertain, v.backoff, v.reason)
+			f.id, f.claim, string(f.state), f.attempts, f.uncertain, f.backoff, f.reason)
 	}
 	batch.Queue(`
 		UPDATE soloist.mails SET state = 'sent', attempts = ($2::integer[])[array_position($1::bigint[], id)], reason = '', finished_at = now()

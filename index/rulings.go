@@ -26,7 +26,7 @@ import (
 // judgesAtOnce keeps a host's slots full while some judges wait for the database.
 const judgesAtOnce = 2 * fetch.DefaultPerHost
 
-// A basis is what verdicts depend on, beside the repositories.
+// A basis is what rulings depend on, beside the repositories.
 type basis struct {
 	sites []site
 	wikis []string
@@ -59,17 +59,17 @@ func (b basis) digest() string {
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 
-// A judgement is the verdicts on every extension.
+// A judgement is the rulings on every extension.
 type judgement struct {
-	basis    string
-	wikis    []string
-	verdicts [][]verdictRow // by extension
-	// failed are the extensions whose earlier verdicts stay.
+	basis   string
+	wikis   []string
+	rulings [][]rulingRow // by extension
+	// failed are the extensions whose earlier rulings stay.
 	failed   []string
 	problems []string
 }
 
-type verdictRow struct {
+type rulingRow struct {
 	ID        string `json:"id"`
 	Namespace string `json:"namespace"`
 	Version   string `json:"version"`
@@ -94,7 +94,7 @@ func (s *Service) judgeAgain(ctx context.Context, task *tasks.Task) error {
 	return s.exclusively(ctx, task.Tx, func(tx pgx.Tx) error {
 		err := tx.QueryRow(ctx, lastIndex, s.Scope).Scan(&after)
 		if err == nil && after.Equal(before) { // else an index has judged from newer listings
-			err = s.saveVerdicts(ctx, tx, judged)
+			err = s.saveRulings(ctx, tx, judged)
 		}
 		if err != nil {
 			return err
@@ -156,7 +156,7 @@ func (s *Service) judge(ctx context.Context, task *tasks.Task, after *crawl) (ju
 	slices.Sort(ids)
 	ids = slices.Compact(ids)
 
-	result.verdicts = make([][]verdictRow, len(ids))
+	result.rulings = make([][]rulingRow, len(ids))
 	var (
 		group errgroup.Group
 		done  atomic.Int64
@@ -164,7 +164,7 @@ func (s *Service) judge(ctx context.Context, task *tasks.Task, after *crawl) (ju
 	group.SetLimit(judgesAtOnce)
 	for i := 0; i < len(ids) && ctx.Err() == nil; i++ {
 		group.Go(func() (err error) {
-			result.verdicts[i], err = judgeOne(ctx, judges, ids[i], namespaces)
+			result.rulings[i], err = judgeOne(ctx, judges, ids[i], namespaces)
 			if _, known := errors.AsType[reported](err); err != nil && !known {
 				catalog.problems.add(err)
 			}
@@ -176,7 +176,7 @@ func (s *Service) judge(ctx context.Context, task *tasks.Task, after *crawl) (ju
 	_ = group.Wait() // what is fatal goes through abort
 	catalog.flush(ctx)
 	for i, id := range ids {
-		if result.verdicts[i] == nil {
+		if result.rulings[i] == nil {
 			result.failed = append(result.failed, id)
 		}
 	}
@@ -200,33 +200,33 @@ func wikisOf(named []string, inventories [][]extension.Extension) []string {
 	return slices.Concat(named, slices.Sorted(maps.Keys(found)))
 }
 
-// judgeOne returns the verdict for the first namespace, and those that differ from it.
-func judgeOne(ctx context.Context, judges []*compat.Judge, id string, namespaces []string) ([]verdictRow, error) {
-	var agreed []compat.Verdict
+// judgeOne returns the ruling for the first namespace, and those that differ from it.
+func judgeOne(ctx context.Context, judges []*compat.Judge, id string, namespaces []string) ([]rulingRow, error) {
+	var agreed []compat.Ruling
 	for _, judge := range judges {
-		verdicts, err := judge.Newest(ctx, id, namespaces...)
+		rulings, err := judge.Newest(ctx, id, namespaces...)
 		if err != nil {
 			return nil, err
 		}
 		for i := range agreed {
-			verdicts[i] = stricter(agreed[i], verdicts[i])
+			rulings[i] = stricter(agreed[i], rulings[i])
 		}
-		agreed = verdicts
+		agreed = rulings
 	}
-	var rows []verdictRow
+	var rows []rulingRow
 	for i, v := range agreed {
 		namespace := v.Namespace
 		if v.Namespace = agreed[0].Namespace; i == 0 || v != agreed[0] {
-			rows = append(rows, verdictRow{id, namespace, v.Version, v.Installed, line(v.Reason), v.Upgrade(), v.Assumed})
+			rows = append(rows, rulingRow{id, namespace, v.Version, v.Installed, line(v.Reason), v.Upgrade(), v.Assumed})
 		}
 	}
 	return rows, nil
 }
 
-// stricter joins the verdicts of two members that differ, as in a rolling
+// stricter joins the rulings of two members that differ, as in a rolling
 // upgrade. An extension is installed on all members or none, so the one that
 // can take less decides.
-func stricter(a, b compat.Verdict) compat.Verdict {
+func stricter(a, b compat.Ruling) compat.Ruling {
 	if a.Version != "" && (b.Version == "" || version.Compare(b.Version, a.Version) < 0) {
 		a, b = b, a
 	}
@@ -239,17 +239,17 @@ func stricter(a, b compat.Verdict) compat.Verdict {
 	return a
 }
 
-func (s *Service) saveVerdicts(ctx context.Context, tx pgx.Tx, j judgement) error {
+func (s *Service) saveRulings(ctx context.Context, tx pgx.Tx, j judgement) error {
 	_, err := tx.Exec(ctx, `
 		WITH replaced AS (
-		    DELETE FROM soloist.index_verdicts WHERE scope = $1 AND (id = ANY ($2::text[])) IS FALSE
+		    DELETE FROM soloist.index_rulings WHERE scope = $1 AND (id = ANY ($2::text[])) IS FALSE
 		)
 		UPDATE soloist.index_scopes SET basis = $3, wikis = $4, judge_problems = $5 WHERE scope = $1`,
 		s.Scope, j.failed, j.basis, j.wikis, j.problems)
-	for batch := range slices.Chunk(j.verdicts, batchRows) {
+	for batch := range slices.Chunk(j.rulings, batchRows) {
 		if err == nil {
 			err = writeRows(ctx, tx, slices.Concat(batch...), `
-				INSERT INTO soloist.index_verdicts (scope, id, namespace, version, installed, upgrade, assumed, reason)
+				INSERT INTO soloist.index_rulings (scope, id, namespace, version, installed, upgrade, assumed, reason)
 				SELECT $2, * FROM jsonb_to_recordset($1)
 				    r (id text, namespace text, version text, installed text, upgrade boolean, assumed boolean, reason text)`, s.Scope)
 		}
@@ -258,13 +258,13 @@ func (s *Service) saveVerdicts(ctx context.Context, tx pgx.Tx, j judgement) erro
 		return err
 	}
 	// The first searches come before autovacuum does.
-	_, err = tx.Exec(ctx, "ANALYZE (SKIP_LOCKED) soloist.index_entries (scope, id, version, repository, words), soloist.index_verdicts (scope, id, upgrade)")
+	_, err = tx.Exec(ctx, "ANALYZE (SKIP_LOCKED) soloist.index_entries (scope, id, version, repository, words), soloist.index_rulings (scope, id, upgrade)")
 	return err
 }
 
 func (j judgement) report(crawlProblems []string) tasks.Progress {
-	total, upgrades := int64(len(j.verdicts)), 0
-	for _, rows := range j.verdicts {
+	total, upgrades := int64(len(j.rulings)), 0
+	for _, rows := range j.rulings {
 		for _, row := range rows {
 			if row.Upgrade {
 				upgrades++
