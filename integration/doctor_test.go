@@ -23,8 +23,8 @@ func passwordOf(t testing.TB, address string) string {
 }
 
 // expectDiagnoses runs the doctor on a database. Each of want is "level check: part
-// of the message", and together they are all that is not ok.
-func expectDiagnoses(t *testing.T, database string, flags []string, want ...string) {
+// of the message", and together they are all that is not ok. It returns what was printed.
+func expectDiagnoses(t *testing.T, database string, flags []string, want ...string) string {
 	t.Helper()
 	got := runCommand(t, workerCommand(append([]string{"doctor", "--json", "--database-url", database}, flags...)...), "")
 	var report doctor.Report
@@ -39,6 +39,7 @@ func expectDiagnoses(t *testing.T, database string, flags []string, want ...stri
 	}) || fails != (got.status == 1) {
 		t.Errorf("it exits with %d and finds %+v\nand not %q", got.status, found, want)
 	}
+	return got.stdout
 }
 
 const noMember = "warning election: no member is running"

@@ -16,6 +16,7 @@ import (
 	"github.com/soloist/soloist/index/fetch"
 	"github.com/soloist/soloist/index/osv"
 	"github.com/soloist/soloist/internal/doctor"
+	"github.com/soloist/soloist/internal/xwiki/solr"
 	"github.com/soloist/soloist/jobs/action"
 	"github.com/soloist/soloist/lock"
 )
@@ -106,23 +107,25 @@ func (c *serveCommand) probes(client *fetch.Client) (probes []doctor.Probe, err 
 			return cmp.Or(append(report.Problems, err)...)
 		}, "advisories can be looked up", "give --osv the base URL of an OSV API, or a whole dump of its Maven advisories")
 	}
-	return probes, nil
+	cores, err := c.openSolr()
+	if cores != nil {
+		for _, core := range []solr.Core{cores.Extensions, cores.Events} {
+			add("xwiki", core.Check, "Solr has the core "+core.String(), "check Solr, and its address and password in --solr-url")
+		}
+	}
+	return probes, err
 }
 
 func (c *serveCommand) examineXWiki(ctx context.Context, pool *pgxpool.Pool) (found []doctor.Diagnosis) {
-	config, attached := c.xwikiConfig(pool)
-	if !attached {
+	if !c.XWiki.attached() {
 		return nil
 	}
-	if err := c.openSolr(&config); err != nil {
-		found = append(found, doctor.Diagnosis{Check: "xwiki", Level: doctor.Problem, Message: err.Error()})
+	fine, problems := c.xwikiConfig(pool).Check(ctx)
+	for _, message := range fine {
+		found = append(found, doctor.Diagnosis{Check: "xwiki", Level: doctor.OK, Message: message})
 	}
-	for _, f := range config.Check(ctx) {
-		d := doctor.Diagnosis{Check: "xwiki", Level: doctor.Problem, Message: f.Message}
-		if f.OK {
-			d.Level = doctor.OK
-		}
-		found = append(found, d)
+	for _, message := range problems {
+		found = append(found, doctor.Diagnosis{Check: "xwiki", Level: doctor.Problem, Message: message})
 	}
 	return found
 }
@@ -149,7 +152,13 @@ func (c *serveCommand) settings() doctor.Settings {
 			"repository": fmt.Sprint(repositories), "wiki": fmt.Sprint(tidy(c.Index.Wiki)), "index-scope": c.Index.IndexScope,
 			"index-every": c.Index.IndexEvery.String(), "scan-every": c.Index.ScanEvery.String(),
 			"osv": given(c.Index.OSV), "reviews": given(c.Index.Reviews),
+			"xwiki-db": cmp.Or(c.XWiki.DB, "left out"), "xwiki-db-prefix": cmp.Or(c.XWiki.Prefix, "left out"),
+			"solr-url": given(c.XWiki.SolrURL), "solr-core-prefix": c.XWiki.corePrefix(),
+			"xwiki-mail": fmt.Sprint(c.XWiki.Mail), "xwiki-public-url": "left out",
 		},
+	}
+	if public := c.XWiki.PublicURL.url; public != nil {
+		s.Flags["xwiki-public-url"] = public.Redacted()
 	}
 	if c.AppURL.url != nil {
 		s.App = c.AppURL.url.String()

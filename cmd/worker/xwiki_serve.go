@@ -111,24 +111,28 @@ func (f *xwikiFlags) check(app webURL) error {
 	return nil
 }
 
-// xwikiConfig is false when the member is not attached. Its Check is for a doctor.
-func (c *serveCommand) xwikiConfig(pool *pgxpool.Pool) (config xwiki.Config, attached bool) {
+func (f *xwikiFlags) attached() bool { return *f != xwikiFlags{} }
+
+// xwikiConfig has all but Solr and the log.
+func (c *serveCommand) xwikiConfig(pool *pgxpool.Pool) xwiki.Config {
 	f := c.XWiki
-	config = xwiki.Config{Tables: f.tables(pool), Properties: f.Properties, TimeZone: f.TimeZone.name}
-	config.Scan, config.Mail = strings.TrimSpace(c.Index.OSV) != "", f.Mail
+	config := xwiki.Config{
+		Tables: f.tables(pool), Properties: f.Properties, TimeZone: f.TimeZone.name,
+		Scan: strings.TrimSpace(c.Index.OSV) != "", Mail: f.Mail, SolrEvery: f.SolrEvery, PublicURL: f.PublicURL.url,
+	}
 	if f.User != "" {
 		config.Bridge = bridge.New(c.AppURL.url, f.User, f.Password)
 	}
-	return config, f != xwikiFlags{}
+	return config
 }
 
-func (f *xwikiFlags) wire(ctx context.Context, n *node) error {
-	config, attached := n.flags.xwikiConfig(n.pool)
-	if !attached {
+func (f *xwikiFlags) wire(ctx context.Context, n *node) (err error) {
+	if !f.attached() {
 		return nil
 	}
+	config := n.flags.xwikiConfig(n.pool)
 	config.Log = n.log
-	if err := n.flags.openSolr(&config); err != nil {
+	if config.Solr, err = n.flags.openSolr(); err != nil {
 		return err
 	}
 	adapter := xwiki.New(config, n.member.Incarnation(), n.listener)

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/soloist/soloist/internal/xwiki"
 	"github.com/soloist/soloist/internal/xwiki/solr"
 )
 
@@ -22,25 +21,27 @@ type xwikiSolrFlags struct {
 	PublicURL  webURL        `name:"xwiki-public-url" placeholder:"URL" help:"The root of XWiki as its users reach it, for the links in that mail. Left out: no links."`
 }
 
-// openSolr adds Solr to a config, and refuses the flags that cannot work.
-func (c *serveCommand) openSolr(config *xwiki.Config) (err error) {
+func (f xwikiSolrFlags) corePrefix() string { return cmp.Or(strings.TrimSpace(f.CorePrefix), "xwiki") }
+
+// openSolr returns nil without --solr-url, and refuses the flags that cannot work.
+func (c *serveCommand) openSolr() (*solr.Cores, error) {
 	f := c.XWiki
 	address := strings.TrimSpace(f.SolrURL)
 	switch public := f.PublicURL.url; {
 	case f.Mail && (address == "" || strings.TrimSpace(c.Mail.SMTPURL) == ""):
-		return errors.New("--xwiki-mail needs --solr-url, where XWiki keeps its pending mail, and --smtp-url")
+		return nil, errors.New("--xwiki-mail needs --solr-url, where XWiki keeps its pending mail, and --smtp-url")
 	case public != nil && (public.User != nil || public.RawQuery != "" || public.Fragment != ""):
-		return errors.New("--xwiki-public-url takes no user, password or query; write it like https://wiki.example.com/xwiki")
+		return nil, errors.New("--xwiki-public-url takes no user, password or query; write it like https://wiki.example.com/xwiki")
 	case f.SolrEvery != 0 && f.SolrEvery < minSolrEvery:
-		return fmt.Errorf("--solr-every must be at least %s", minSolrEvery)
+		return nil, fmt.Errorf("--solr-every must be at least %s", minSolrEvery)
 	case address == "":
-		return nil
+		return nil, nil
 	case c.Index.IndexScope == "member":
-		return errors.New("--solr-url is for a Solr that the members share; it needs solr.type=remote, or --index-scope shared")
+		return nil, errors.New("--solr-url is for a Solr that the members share; it needs solr.type=remote, or --index-scope shared")
 	}
-	config.SolrEvery, config.PublicURL = f.SolrEvery, f.PublicURL.url
-	if config.Solr, err = solr.Open(address, cmp.Or(strings.TrimSpace(f.CorePrefix), "xwiki")); err != nil {
-		return fmt.Errorf("--solr-url: %w", err)
+	cores, err := solr.Open(address, f.corePrefix())
+	if err != nil {
+		return nil, fmt.Errorf("--solr-url: %w", err)
 	}
-	return nil
+	return cores, nil
 }

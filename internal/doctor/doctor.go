@@ -1,7 +1,7 @@
 // Package doctor looks for what breaks clusters, and says how to mend it.
 //
 // It needs no running member and no schema, so it also explains why a member
-// will not start. It changes nothing in the database, and no finding holds a
+// will not start. It changes nothing in the database, and no diagnosis holds a
 // password. A check that cannot be made is a problem, never a pass.
 package doctor
 
@@ -18,7 +18,7 @@ import (
 // timeout bounds a whole examination, and stays under that of an API request.
 const timeout = 25 * time.Second
 
-// Level says how bad a finding is.
+// Level says how bad a diagnosis is.
 type Level string
 
 // The levels. Only a Problem makes a report fail.
@@ -53,7 +53,7 @@ type Probe struct {
 type Config struct {
 	DatabaseURL string
 	Probes      []Probe
-	// More, if set, is called once the database is known to be fit and to have our schema.
+	// More, if set, is called once the database is known to be fit. It may lack our schema.
 	More func(context.Context, *pgxpool.Pool) []Diagnosis
 }
 
@@ -79,11 +79,11 @@ func Examine(ctx context.Context, config Config) Report {
 		members := 0
 		if e.privileges(ctx, pool) {
 			members = e.cluster(ctx, pool)
-			if config.More != nil {
-				e = append(e, config.More(ctx, pool)...)
-			}
 		}
 		e.headroom(ctx, pool, members)
+		if config.More != nil {
+			e = append(e, config.More(ctx, pool)...)
+		}
 	}
 	probes.Wait()
 	e = append(e, slices.Concat(outside...)...)

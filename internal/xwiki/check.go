@@ -6,27 +6,31 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/internal/xwiki/bridge"
-	"github.com/soloist/soloist/internal/xwiki/solr"
 )
 
-// Finding is the result of one check.
-type Finding struct {
-	OK      bool   `json:"ok"`
-	Message string `json:"message"`
-}
-
-// Check runs the bridge's self-test, reads XWiki's tables and cores, and says what
-// this member's XWiki, or another's, still does beside us. It changes nothing, and
-// needs no running worker.
-func (c Config) Check(ctx context.Context) []Finding {
-	var findings []Finding
-	add := func(ok bool, format string, args ...any) {
-		if f := (Finding{ok, fmt.Sprintf(format, args...)}); !slices.Contains(findings, f) {
-			findings = append(findings, f)
-		}
+// Check reads XWiki's tables, runs the bridge's self-test, and says what this
+// member's XWiki, or another's, still does beside us. It changes nothing, and
+// needs neither a running worker nor our schema.
+func (c Config) Check(ctx context.Context) (fine, problems []string) {
+	wikis, err := c.Tables.Wikis(ctx)
+	switch {
+	case err == nil:
+		polled := slices.DeleteFunc(slices.Clone(wikis), func(w Wiki) bool { return w.Watched })
+		fine = append(fine, fmt.Sprintf("wikis found: %d, of which %d have no triggers and are polled", len(wikis), len(polled)))
+	case errors.Is(err, ErrNoTables) && c.hasImports(ctx):
+		fine = append(fine, "no job page is mirrored: "+err.Error())
+	default:
+		problems = append(problems, "no job page is mirrored: "+err.Error())
 	}
 
+	warnings, err := c.Warnings(ctx)
+	if err != nil && postgres.Code(err) != undefinedTable {
+		problems = append(problems, "cannot read what the members report of XWiki: "+err.Error())
+	}
+
+	// The bridge comes last, since a hung XWiki takes all the time that is left.
 	var answer *bridge.Report
 	failure := errNoCredentials
 	if c.Bridge != nil {
@@ -35,47 +39,16 @@ func (c Config) Check(ctx context.Context) []Finding {
 			answer = &tested
 		}
 	}
-	if failure != nil {
-		add(false, "the bridge's self-test failed: %v", failure)
-	} else {
-		add(true, "the bridge ran a test job in XWiki %s, whose time zone is %s", answer.Version, answer.TimeZone)
-	}
 	own := c.judge(answer, failure)
-	if failure != nil {
-		own.Problem = "" // said above
+	if failure == nil {
+		fine = append(fine, fmt.Sprintf("the bridge ran a test job in XWiki %s, whose time zone is %s", answer.Version, answer.TimeZone))
+	} else {
+		problems, own.Problem = append(problems, "the bridge's self-test failed: "+failure.Error()), ""
 	}
 	if own.Hold != "" {
-		add(false, "%s", own.about(own.Hold))
+		problems = append(problems, own.about(own.Hold))
 	}
-	for _, warning := range c.duplicates(own) {
-		add(false, "%s", warning)
-	}
-
-	wikis, err := c.Tables.Wikis(ctx)
-	if err != nil {
-		// That is no fault where pages come from exports.
-		add(errors.Is(err, ErrNoTables) && c.hasImports(ctx), "no job page is mirrored: %v", err)
-	} else {
-		polled := slices.DeleteFunc(slices.Clone(wikis), func(w Wiki) bool { return w.Watched })
-		add(true, "wikis found: %d, of which %d have no triggers and are polled", len(wikis), len(polled))
-	}
-	if c.Solr != nil {
-		for _, core := range []solr.Core{c.Solr.Extensions, c.Solr.Events} {
-			if err := core.Check(ctx); err != nil {
-				add(false, "cannot read Solr: %v", err)
-			} else {
-				add(true, "Solr has the core %s", core)
-			}
-		}
-	}
-	warnings, err := c.Warnings(ctx)
-	if err != nil {
-		add(false, "cannot read what the members report of XWiki: %v", err)
-	}
-	for _, warning := range warnings {
-		add(false, "%s", warning)
-	}
-	return findings
+	return fine, slices.Concat(problems, c.duplicates(own), warnings)
 }
 
 func (c Config) hasImports(ctx context.Context) (has bool) {

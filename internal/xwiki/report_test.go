@@ -3,7 +3,6 @@ package xwiki
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/soloist/soloist/internal/pgtest"
@@ -61,40 +60,4 @@ func TestPagesAreHeldWhileAnyXWikiSchedules(t *testing.T) {
 	f.awaitPages(page + "Asia/Tokyo held")
 	x.SetScheduler(false)
 	f.awaitPages(page + "Asia/Tokyo")
-}
-
-func TestCheckSaysWhatXWikiStillDoes(t *testing.T) {
-	t.Parallel()
-	x := xwikitest.Start(t)
-	f := newFarm(t, pgtest.Pool(t))
-	check := func(config Config) (lines []string) {
-		for _, finding := range config.Check(t.Context()) {
-			message, _, _ := strings.Cut(finding.Message, ";")
-			lines = append(lines, fmt.Sprint(finding.OK, " ", message))
-		}
-		return lines
-	}
-	const (
-		tested = "true the bridge ran a test job in XWiki stand-in, whose time zone is Asia/Tokyo"
-		wikis  = "true wikis found: 1, of which 1 have no triggers and are polled"
-	)
-	config := f.config
-	config.Bridge = x.Client()
-	equal(t, check(config), []string{tested, wikis})
-
-	x.SetScheduler(true)
-	config.Scan, config.Mail = true, true
-	equal(t, check(config), []string{
-		tested,
-		"false this member: its XWiki still runs its own scheduler",
-		"false this member: its XWiki still runs its own security scan",
-		"false this member: its XWiki still sends live mail itself",
-		wikis,
-	})
-
-	config.Bridge, config.Tables.DB = bridge.New(x.URL, xwikitest.User, "wrong"), "other"
-	equal(t, check(config), []string{
-		"false the bridge's self-test failed: " + bridge.ErrDenied.Error(),
-		`false no job page is mirrored: XWiki's tables are not in this database under schema "other"`,
-	})
 }

@@ -93,7 +93,7 @@ func post[Doc, Body any](ctx context.Context, c Core, path string, body Body) (r
 	}
 	switch {
 	case errors.Is(err, fetch.ErrNotFound):
-		return r, fmt.Errorf("%s has no core %s; check --solr-url and --solr-core-prefix", c.site, c.name)
+		return r, fmt.Errorf("%s has no core %s; is --solr-core-prefix XWiki's solr.remote.corePrefix?", c.site, c.name)
 	case err != nil:
 		return r, err
 	case json.Unmarshal(data, &r) != nil || r.Header == nil:
@@ -109,7 +109,10 @@ func (c Core) String() string { return c.name }
 // Check finds out whether the core can be read.
 func (c Core) Check(ctx context.Context) error {
 	_, err := post[struct{}](ctx, c, selectPath, request{Query: "*:*"})
-	return err
+	if err != nil {
+		return fmt.Errorf("cannot read Solr: %w", err)
+	}
+	return nil
 }
 
 // Select reads some fields, given with commas, of every document that matches.
