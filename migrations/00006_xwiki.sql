@@ -8,19 +8,14 @@
 CREATE TABLE soloist.xwiki_reports (
     incarnation integer PRIMARY KEY,
     reported_at timestamptz NOT NULL DEFAULT now(),
-    hold        text NOT NULL, -- why no mirrored page may run on account of this XWiki
-    scan        boolean NOT NULL,
-    live_mail   boolean NOT NULL,
-    time_zone   text NOT NULL,
-    zone_by_flag boolean NOT NULL,
-    problem     text NOT NULL  -- with the bridge
+    report      jsonb NOT NULL
 );
 
 -- The reports that count. One outlasts its worker by a minute, or until the
 -- next worker there reports, since XWiki goes on while its worker restarts.
 CREATE VIEW soloist.xwiki_members AS
 WITH reports AS (SELECT r.*, m.id, m.host, m.gone_at FROM soloist.xwiki_reports r JOIN soloist.members m USING (incarnation))
-SELECT id AS member, hold, scan, live_mail, time_zone, zone_by_flag, problem
+SELECT id AS member, report
 FROM reports r
 WHERE gone_at IS NULL
    OR gone_at > now() - interval '1 minute'

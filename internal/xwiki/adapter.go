@@ -7,6 +7,7 @@
 //
 // Every member reports what its XWiki does by itself. While one of them runs its
 // own scheduler, or the JVM's time zone is unknown, all mirrored pages are held.
+// In the first case no other page gets through the bridge either.
 //
 // With Solr, the singleton copies the extension index and its findings there, and
 // can take over XWiki's live mail. Each pending mail is taken once, only for the
@@ -112,11 +113,28 @@ func (c Config) Do(ctx context.Context, a *pages.XWikiAction, run action.Run) (o
 	if c.Bridge == nil {
 		return "", errNoCredentials
 	}
+	if err := c.checkNoXWikiSchedules(ctx); err != nil {
+		return "", err
+	}
 	output, err = c.Bridge.Run(ctx, c.target(a, !run.Triggered && run.Page == pageID(a.Page)), run)
 	if errors.Is(err, bridge.ErrDown) {
 		err = notStarted{err}
 	}
 	return output, err
+}
+
+// checkNoXWikiSchedules is for the pages that no hold reaches: imported ones, and those written by hand.
+func (c Config) checkNoXWikiSchedules(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
+	defer cancel()
+	known, err := c.Tables.cluster(ctx)
+	if err != nil {
+		return notStarted{err}
+	}
+	if hold := known.first(report.jobHold); hold != "" {
+		return errors.New(hold)
+	}
+	return nil
 }
 
 // SetStatus saves a mirrored page's status in its wiki. It is for pages.Store.Owners.

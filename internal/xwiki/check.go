@@ -45,8 +45,8 @@ func (c Config) Check(ctx context.Context) (fine, problems []string) {
 	} else {
 		problems, own.Problem = append(problems, "the bridge's self-test failed: "+failure.Error()), ""
 	}
-	if own.Hold != "" {
-		problems = append(problems, own.about(own.Hold))
+	if hold := own.jobHold(); hold != "" {
+		problems = append(problems, hold)
 	}
 	return fine, slices.Concat(problems, c.duplicates(own), warnings)
 }
@@ -54,37 +54,4 @@ func (c Config) Check(ctx context.Context) (fine, problems []string) {
 func (c Config) hasImports(ctx context.Context) (has bool) {
 	err := c.Tables.Pool.QueryRow(ctx, "SELECT EXISTS (SELECT FROM soloist.pages WHERE action ? 'xwiki')").Scan(&has)
 	return err == nil && has
-}
-
-// Warnings says what needs attention on any member, from one statement. It is for api.Config.Warnings.
-func (c Config) Warnings(ctx context.Context) ([]string, error) {
-	known, err := c.Tables.cluster(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var warnings []string
-	if hold := known.hold(); hold != "" && len(known.Reports) > 0 {
-		warnings = append(warnings, "mirrored pages are held: "+hold)
-	}
-	for _, r := range known.Reports {
-		warnings = append(warnings, c.duplicates(r)...)
-		if r.TimeZone != "" && r.TimeZone != known.zone() {
-			warnings = append(warnings, r.about(fmt.Sprintf("its XWiki is in %s, but mirrored pages follow %s", r.TimeZone, known.zone())))
-		}
-	}
-	return slices.Concat(warnings, known.Problems, known.SolrProblems), nil
-}
-
-// duplicates leaves out the scheduler, for which pages are held.
-func (c Config) duplicates(r report) (warnings []string) {
-	if r.Problem != "" {
-		warnings = append(warnings, r.about(r.Problem))
-	}
-	if r.Scan && c.Scan {
-		warnings = append(warnings, r.about("its XWiki still runs its own security scan; set extension.security.scan.enabled=false"))
-	}
-	if r.LiveMail && c.Mail {
-		warnings = append(warnings, r.about(liveMailOn))
-	}
-	return warnings
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/url"
 	"regexp"
@@ -15,7 +14,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/soloist/soloist/internal/postgres"
-	"github.com/soloist/soloist/internal/xwiki/settings"
 	"github.com/soloist/soloist/internal/xwiki/solr"
 	"github.com/soloist/soloist/lock"
 	"github.com/soloist/soloist/mail"
@@ -33,9 +31,6 @@ const (
 	// rememberDeliveries is how long a value that comes back, as from a backup of Solr, is known as sent.
 	rememberDeliveries = 30 * 24 * time.Hour
 )
-
-var liveMailOn = fmt.Sprintf("its XWiki still sends live mail itself; set notifications.emails.live.graceTime=%d or more in xwiki.properties and restart it",
-	settings.ParkedGraceMinutes)
 
 // event is a document of XWiki's events core.
 type event struct {
@@ -68,24 +63,13 @@ func (a *Adapter) CarryMail(ctx context.Context, term *lock.Term) {
 	})
 }
 
-// mailHold is why this member's XWiki might send what we take, if there is a reason.
-func (r report) mailHold() error {
-	switch {
-	case r.LiveMail:
-		return errors.New(r.about(liveMailOn))
-	case strings.HasPrefix(r.Hold, cannotTell):
-		return errors.New(r.about("cannot tell whether its XWiki sends live mail itself: " + strings.TrimPrefix(r.Hold, cannotTell)))
-	}
-	return nil
-}
-
 func (a *Adapter) takeMail(ctx context.Context, term *lock.Term) error {
 	known, err := a.Tables.cluster(ctx)
-	for _, r := range known.Reports {
-		err = cmp.Or(err, r.mailHold())
-	}
 	if err != nil {
 		return err
+	}
+	if hold := known.first(report.mailHold); hold != "" {
+		return errors.New(hold)
 	}
 	// Users come first, since most values wait for a digest and need not be read.
 	waiting, err := a.Solr.Events.Values(ctx, listenersField)

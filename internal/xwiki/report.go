@@ -20,18 +20,55 @@ const (
 	deniedPause = 3 * time.Minute
 
 	schedulerOn = "its XWiki still runs its own scheduler; set scheduler.enabled=false in xwiki.properties and restart it"
-	cannotTell  = "cannot tell whether its XWiki runs its own scheduler: "
+	scanOn      = "its XWiki still runs its own security scan; set extension.security.scan.enabled=false in xwiki.properties and restart it"
 )
+
+var liveMailOn = fmt.Sprintf("its XWiki still sends live mail itself; set notifications.emails.live.graceTime=%d or more in xwiki.properties and restart it",
+	settings.ParkedGraceMinutes)
 
 // report is what one member knows of its XWiki.
 type report struct {
-	Member     string
-	Hold       string
-	Scan       bool
-	LiveMail   bool
-	TimeZone   string
-	ZoneByFlag bool
-	Problem    string
+	// Member is empty in this process's own.
+	Member string `json:"member,omitempty"`
+	// What that XWiki does by itself, unless Unknown says why nobody can tell.
+	Scheduler bool   `json:"scheduler"`
+	Scan      bool   `json:"scan"`
+	LiveMail  bool   `json:"live_mail"`
+	Unknown   string `json:"unknown"`
+
+	TimeZone   string `json:"time_zone"`
+	ZoneByFlag bool   `json:"zone_by_flag"`
+	// Problem is with the bridge.
+	Problem string `json:"problem"`
+}
+
+func (r report) about(text string) string {
+	if r.Member == "" {
+		return "this member: " + text
+	}
+	return "member " + r.Member + ": " + text
+}
+
+// jobHold is why this XWiki might run a job that we run, if there is a reason.
+func (r report) jobHold() string {
+	switch {
+	case r.Unknown != "":
+		return r.about("cannot tell whether its XWiki runs its own scheduler: " + r.Unknown)
+	case r.Scheduler:
+		return r.about(schedulerOn)
+	}
+	return ""
+}
+
+// mailHold is the same for live mail.
+func (r report) mailHold() string {
+	switch {
+	case r.LiveMail:
+		return r.about(liveMailOn)
+	case r.Unknown != "":
+		return r.about("cannot tell whether its XWiki sends live mail itself: " + r.Unknown)
+	}
+	return ""
 }
 
 // watch is what Watch remembers.
@@ -46,7 +83,7 @@ func (c Config) judge(answer *bridge.Report, failure error) report {
 	r := report{TimeZone: c.TimeZone, ZoneByFlag: c.TimeZone != ""}
 	away := errors.Is(failure, bridge.ErrDown) || errors.Is(failure, bridge.ErrSilent)
 	if failure != nil && !away {
-		r.Problem = failure.Error()
+		r.Problem = postgres.Text(failure.Error())
 	}
 	var (
 		work settings.Work
@@ -69,10 +106,8 @@ func (c Config) judge(answer *bridge.Report, failure error) report {
 	case !away: // an XWiki that is not up runs nothing
 		err = failure
 	}
-	if r.Scan, r.LiveMail = work.Scan, work.LiveMail(); err != nil {
-		r.Hold = cannotTell + err.Error()
-	} else if work.Scheduler {
-		r.Hold = schedulerOn
+	if r.Scheduler, r.Scan, r.LiveMail = work.Scheduler, work.Scan, work.LiveMail(); err != nil {
+		r.Unknown = postgres.Text(err.Error())
 	}
 	return r
 }
@@ -86,8 +121,8 @@ func (a *Adapter) Announce(ctx context.Context) error {
 		return err
 	}
 	// A bridge that does not work may be mended while we run, and mail is held until then.
-	if r := a.watch.saved; r.LiveMail || a.Bridge == nil && r.mailHold() != nil {
-		return fmt.Errorf("--xwiki-mail could send each mail twice: %w", r.mailHold())
+	if r := a.watch.saved; r.LiveMail || a.Bridge == nil && r.Unknown != "" {
+		return fmt.Errorf("--xwiki-mail could send each mail twice: %s", r.mailHold())
 	}
 	return nil
 }
@@ -127,74 +162,11 @@ func (a *Adapter) report(ctx context.Context, patience time.Duration) (wait time
 		      AND NOT EXISTS (SELECT FROM soloist.members m
 		                      WHERE m.incarnation = r.incarnation AND coalesce(gone_at, now()) > now() - interval '1 day')
 		)
-		INSERT INTO soloist.xwiki_reports (incarnation, hold, scan, live_mail, time_zone, zone_by_flag, problem)
-		VALUES ($1, $2, $3, $4, $5, $6, $7)
-		ON CONFLICT (incarnation) DO UPDATE
-		SET (reported_at, hold, scan, live_mail, time_zone, zone_by_flag, problem) = (now(), $2, $3, $4, $5, $6, $7)
-		RETURNING pg_notify($8, '')`,
-		a.incarnation, postgres.Text(r.Hold), r.Scan, r.LiveMail, r.TimeZone, r.ZoneByFlag, postgres.Text(r.Problem), channel)
+		INSERT INTO soloist.xwiki_reports (incarnation, report) VALUES ($1, $2)
+		ON CONFLICT (incarnation) DO UPDATE SET (reported_at, report) = (now(), $2)
+		RETURNING pg_notify($3, '')`, a.incarnation, r, channel)
 	if err == nil {
 		a.watch.saved = &r
 	}
 	return wait, err
-}
-
-// cluster is what all the members report, and what the mirror last saved.
-type cluster struct {
-	// Reports has those with a zone by flag first.
-	Reports  []report
-	TimeZone string
-	Problems []string
-	// SolrProblems are those of the present term.
-	SolrProblems []string
-}
-
-func (t Tables) cluster(ctx context.Context) (cluster, error) {
-	return postgres.One[cluster](ctx, t.Pool, errors.New("soloist.xwiki_mirror has lost its row"), `
-		SELECT time_zone, problems,
-		       ARRAY(SELECT problem FROM soloist.xwiki_solr
-		             WHERE problem <> '' AND term = (SELECT max(number) FROM soloist.terms) ORDER BY action) AS solr_problems,
-		       (SELECT json_agg(json_build_object('member', member, 'hold', hold, 'scan', scan, 'livemail', live_mail,
-		                                          'timezone', time_zone, 'zonebyflag', zone_by_flag, 'problem', problem)
-		                        ORDER BY zone_by_flag DESC, member, hold)
-		        FROM soloist.xwiki_members) AS reports
-		FROM soloist.xwiki_mirror`)
-}
-
-// zone is the one for pages that have none of their own, or "" while it is
-// unknown. It stays while any member has it, so that it does not follow the role.
-func (c cluster) zone() string {
-	var first *report
-	for _, r := range c.Reports {
-		if r.TimeZone == "" {
-			continue
-		}
-		if first = cmp.Or(first, &r); r.TimeZone == c.TimeZone && r.ZoneByFlag == first.ZoneByFlag {
-			return c.TimeZone
-		}
-	}
-	if first == nil {
-		return c.TimeZone
-	}
-	return first.TimeZone
-}
-
-// hold is why no mirrored page may run, if there is a reason.
-func (c cluster) hold() string {
-	for _, r := range c.Reports {
-		if r.Hold != "" {
-			return r.about(r.Hold)
-		}
-	}
-	if c.zone() == "" {
-		return "the time zone of XWiki's JVM is not known yet; it comes from the bridge, or from --xwiki-time-zone"
-	}
-	return ""
-}
-
-func (r report) about(text string) string {
-	if r.Member == "" {
-		return "this member: " + text
-	}
-	return "member " + r.Member + ": " + text
 }

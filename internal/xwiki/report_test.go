@@ -3,12 +3,15 @@ package xwiki
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/soloist/soloist/internal/pgtest"
 	"github.com/soloist/soloist/internal/xwiki/bridge"
 	"github.com/soloist/soloist/internal/xwiki/settings"
 	"github.com/soloist/soloist/internal/xwiki/xwikitest"
+	"github.com/soloist/soloist/jobs/action"
+	"github.com/soloist/soloist/pages"
 )
 
 func TestWhatAMemberMakesOfItsXWiki(t *testing.T) {
@@ -21,13 +24,13 @@ func TestWhatAMemberMakesOfItsXWiki(t *testing.T) {
 		failure error
 		want    report
 	}{
-		{Config{Properties: off}, scheduling, nil, report{Hold: schedulerOn, TimeZone: "Etc/GMT-1"}},
-		{Config{TimeZone: "UTC"}, scheduling, bridge.ErrSilent, report{Hold: schedulerOn, TimeZone: "UTC", ZoneByFlag: true}},
+		{Config{Properties: off}, scheduling, nil, report{Scheduler: true, TimeZone: "Etc/GMT-1"}},
+		{Config{TimeZone: "UTC"}, scheduling, bridge.ErrSilent, report{Scheduler: true, TimeZone: "UTC", ZoneByFlag: true}},
 		{Config{Properties: on}, &bridge.Report{TimeZone: "UTC"}, nil, report{TimeZone: "UTC"}},
-		{Config{Properties: on}, nil, bridge.ErrDown, report{Hold: schedulerOn, Scan: true, LiveMail: true}},
+		{Config{Properties: on}, nil, bridge.ErrDown, report{Scheduler: true, Scan: true, LiveMail: true}},
 		{Config{Properties: off}, nil, bridge.ErrDenied, report{Problem: bridge.ErrDenied.Error()}},
 		{Config{}, nil, bridge.ErrDown, report{}},
-		{Config{}, nil, errors.New("no page"), report{Hold: cannotTell + "no page", Problem: "no page"}},
+		{Config{}, nil, errors.New("no page"), report{Unknown: "no page", Problem: "no page"}},
 	} {
 		t.Run(fmt.Sprint(i), func(t *testing.T) { equal(t, c.config.judge(c.answer, c.failure), c.want) })
 	}
@@ -60,4 +63,29 @@ func TestPagesAreHeldWhileAnyXWikiSchedules(t *testing.T) {
 	f.awaitPages(page + "Asia/Tokyo held")
 	x.SetScheduler(false)
 	f.awaitPages(page + "Asia/Tokyo")
+}
+
+func TestAnImportedPageDoesNotRunWhileAnotherXWikiSchedules(t *testing.T) {
+	t.Parallel()
+	ours, other := xwikitest.Start(t), xwikitest.Start(t)
+	f := newFarm(t, pgtest.Pool(t))
+	other.SetScheduler(true)
+	f.config.Bridge = other.Client()
+	f.join("b")
+	f.awaitWarning("member b: " + schedulerOn)
+
+	page := xwikitest.Job("elsewhere:Jobs.A", nightly, "Normal").With("script", "services.get('test').record('ran')")
+	ours.Cache(page)
+	f.config.Bridge = ours.Client()
+	tick := func() error {
+		_, err := f.config.Do(t.Context(), &pages.XWikiAction{Page: page.Reference}, action.Run{Page: page.Reference, IdempotencyKey: "tick"})
+		return err
+	}
+	equal(t, fmt.Sprint(tick()), "member b: "+schedulerOn)
+	equal(t, ours.Records(), []string{})
+
+	other.SetScheduler(false)
+	f.await(f.warnings, func(got, _ string) bool { return !strings.Contains(got, schedulerOn) }, "the scheduler to be off")
+	pgtest.Must(t, tick())
+	equal(t, ours.Records(), []string{"ran"})
 }
