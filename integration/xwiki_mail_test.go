@@ -95,7 +95,9 @@ func TestXWikiMailGoesOnlyToTheLiveUsersThatXWikiNamed(t *testing.T) {
 	w.user("slow:XWiki.Ann", "slowann@example.com", "")
 	w.user("xwiki:XWiki.Daily", "daily@example.com", "daily")
 	w.user("xwiki:XWiki.Broken", "two@example.com, addresses@example.com", "live")
-	left := []string{"slow:XWiki.Ann", "xwiki:XWiki.Daily", "xwiki:XWiki.Broken", "xwiki:XWiki.Deleted", "gone:XWiki.Ann"}
+	const fickle = "xwiki:XWiki.Fickle"
+	w.user(fickle, "fickle@example.com", "live")
+	left := []string{fickle, "slow:XWiki.Ann", "xwiki:XWiki.Daily", "xwiki:XWiki.Broken", "xwiki:XWiki.Deleted", "gone:XWiki.Ann"}
 	a, b := w.carrier(t, "a"), w.carrier(t, "b")
 	w.awaitSingleton(a)
 	b.putUsers(mail.User{ID: "nosy", Email: "nosy@example.com", Watches: []mail.Watch{{Wiki: "sub"}}})
@@ -106,17 +108,18 @@ func TestXWikiMailGoesOnlyToTheLiveUsersThatXWikiNamed(t *testing.T) {
 	w.record("e4", "", "b", "xwiki:XWiki.Daily")
 	w.record("e5", "", "b", odd) // found by that name alone
 	w.solr.Write(xwikitest.Events, `[{"id": "bare", "mailListeners": ["`+bob+`"]}]`)
-	pgtest.Await(t, "six pending mails", func() bool { return w.rows("pending") == 6 })
-	if w.solr.AwaitRounds(); w.solr.Updates.Load() > 0 || w.box.Count() > 0 {
-		t.Fatal("a mail was sent or released within its grace time")
+	if w.solr.AwaitRounds(); w.rows("xwiki_deliveries") > 0 || w.solr.Updates.Load() > 0 || w.box.Count() > 0 {
+		t.Fatal("a mail was taken, sent or released within its grace time")
 	}
 	w.solr.Write(xwikitest.Events, `{"delete": "e2"}`)
-	w.endGrace()
-	w.checkInbox(map[string]string{"ann": "e1 e2", "odd": "e1 e5", "subann": "e1", "bob": "e3"})
+	w.interval(fickle, "daily")
+	// e5 is not due, and goes along with its user's e1.
+	w.solr.Write(xwikitest.Events, fmt.Sprintf(`[{"id": "e1", %s}, {"id": "e3", %[1]s}, {"id": "e4", %[1]s}]`, `"date": {"set": "`+longAgo+`"}`))
 	w.awaitListeners(`"bare" ["`+bob+`"]`, `"e1" ["`+strings.Join(left, `","`)+`"]`, `"e4" ["xwiki:XWiki.Daily"]`)
+	w.checkInbox(map[string]string{"ann": "e1", "odd": "e1 e5", "subann": "e1", "bob": "e3"})
 	w.awaitNone("xwiki_deliveries WHERE released_at IS NULL")
-	// A deleted event does not come back, and the others keep their fields.
-	w.solr.Await(xwikitest.Events, "id:(e1 OR e2)", "documentTitle unreadListeners", `"Plans" ["`+ann+`"]`)
+	// An event keeps its other fields.
+	w.solr.Await(xwikitest.Events, "id:e1", "documentTitle unreadListeners", `"Plans" ["`+ann+`"]`)
 
 	if got := pgtest.Value[string](t, w.db, "SELECT string_agg(member, ' ' ORDER BY user_id = $1) FROM soloist.mails", bob); got != "b b b a" {
 		t.Errorf("the owner sends, or else the singleton; but it was %q", got)
@@ -158,14 +161,21 @@ func TestXWikiMailIsSentOnceThroughSolrOutagesAndHandovers(t *testing.T) {
 	w.awaitListeners()
 
 	// A worker that no longer takes mail still releases what was taken.
-	w.record("e2", "", "", ann)
-	w.awaitSome("pending")
+	w.solr.ReadOnly.Store(true)
+	w.record("e2", longAgo, "", ann)
+	w.record("gone", longAgo, "", bob)
+	w.awaitSome("xwiki_deliveries WHERE event = 'gone'")
 	b.stop(syscall.SIGTERM)
+	w.solr.ReadOnly.Store(false)
+	w.solr.Write(xwikitest.Events, `{"delete": "gone"}`)
 	w.record("e3", longAgo, "", bob)
 	w.start("c", properties(t, settings.ParkedGraceMinutes))
-	w.endGrace()
 	w.awaitListeners(`"e3" ["` + bob + `"]`)
-	w.checkInbox(map[string]string{"ann": "e1 | e2", "bob": "e1"})
+	w.checkInbox(map[string]string{"ann": "e1 | e2", "bob": "e1 | gone"})
+	w.awaitNone("xwiki_deliveries WHERE released_at IS NULL")
+	if found := w.solr.Find(xwikitest.Events, "id:gone", "id"); found != "" {
+		t.Error("releasing its mail brought a deleted event back")
+	}
 }
 
 func TestXWikiMailWaitsWhileAnXWikiWouldSendItToo(t *testing.T) {

@@ -118,7 +118,7 @@ func (c *serveCommand) xwikiConfig(pool *pgxpool.Pool) xwiki.Config {
 	f := c.XWiki
 	config := xwiki.Config{
 		Tables: f.tables(pool), Properties: f.Properties, TimeZone: f.TimeZone.name,
-		Scan: strings.TrimSpace(c.Index.OSV) != "", Mail: f.Mail, SolrEvery: f.SolrEvery, PublicURL: f.PublicURL.url,
+		Scan: strings.TrimSpace(c.Index.OSV) != "", Mail: f.Mail, Grace: c.Mail.Grace, SolrEvery: f.SolrEvery, PublicURL: f.PublicURL.url,
 	}
 	if f.User != "" {
 		config.Bridge = bridge.New(c.AppURL.url, f.User, f.Password)

@@ -10,9 +10,9 @@
 // In the first case no other page gets through the bridge either.
 //
 // With Solr, the singleton copies the extension index and its findings there, and
-// can take over XWiki's live mail. Each pending mail is taken once, only for the
-// user whom XWiki named, and leaves Solr only after it was sent. Solr being away
-// delays both, and loses and repeats nothing.
+// can take over XWiki's live mail. Each mail is taken once, when it is due and only
+// for the user whom XWiki named, and leaves Solr only after it was sent. Solr being
+// away delays both, and loses and repeats nothing.
 //
 // Not guaranteed: an XWiki with no attached worker beside it is not seen. While
 // the database is away, pages and reports stay as they were.
@@ -56,6 +56,8 @@ type Config struct {
 	// Solr is required for Publish and CarryMail. SolrEvery paces them; left out: DefaultSolrEvery.
 	Solr      *solr.Cores
 	SolrEvery time.Duration
+	// Grace is how long after its date an event's mail is due.
+	Grace time.Duration
 	// PublicURL is the root for links in mail, or nil for none.
 	PublicURL *url.URL
 	// Poll paces every other loop. Left out: DefaultPoll.

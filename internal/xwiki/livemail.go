@@ -51,7 +51,7 @@ type delivery struct {
 	User  string `json:"user_id"`
 }
 
-// CarryMail takes XWiki's pending live mail, if Config.Mail is set, and tells XWiki
+// CarryMail takes XWiki's live mail as it falls due, if Config.Mail is set, and tells XWiki
 // of what was sent, until ctx ends. It is a lock.Duty.
 func (a *Adapter) CarryMail(ctx context.Context, term *lock.Term) {
 	a.solrRounds(ctx, term, "carry XWiki's live mail", a.SolrEvery, func(ctx context.Context, term *lock.Term) error {
@@ -71,8 +71,10 @@ func (a *Adapter) takeMail(ctx context.Context, term *lock.Term) error {
 	if hold := known.first(report.mailHold); hold != "" {
 		return errors.New(hold)
 	}
-	// Users come first, since most values wait for a digest and need not be read.
-	waiting, err := a.Solr.Events.Values(ctx, listenersField)
+	// Users come first, since most values wait for a digest and need not be read. Their mail
+	// stays XWiki's until it is due, since XWiki may yet delete an event, or the user change interval.
+	due := "date:[* TO " + time.Now().Add(-a.Grace).UTC().Format(time.RFC3339Nano) + "]"
+	waiting, err := a.Solr.Events.Values(ctx, due, listenersField)
 	if err != nil || len(waiting) == 0 {
 		return err
 	}

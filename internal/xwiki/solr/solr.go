@@ -130,9 +130,9 @@ func Select[Doc any](ctx context.Context, c Core, query, fields string) (docs []
 	}
 }
 
-// Values lists the distinct values of a string field.
-func (c Core) Values(ctx context.Context, field string) (values []string, err error) {
-	r, err := post[struct{}](ctx, c, selectPath, request{Query: field + ":[* TO *]", Facet: map[string]facet{"values": {"terms", field, -1}}})
+// Values lists the distinct values of a string field, in the documents that match.
+func (c Core) Values(ctx context.Context, query, field string) (values []string, err error) {
+	r, err := post[struct{}](ctx, c, selectPath, request{Query: query + " AND " + field + ":[* TO *]", Facet: map[string]facet{"values": {"terms", field, -1}}})
 	for _, bucket := range r.Facets.Values.Buckets {
 		values = append(values, bucket.Val)
 	}
