@@ -10,6 +10,7 @@ import (
 	"github.com/soloist/soloist/index"
 	"github.com/soloist/soloist/index/extension"
 	"github.com/soloist/soloist/internal/fault"
+	"github.com/soloist/soloist/internal/jsonbody"
 	"github.com/soloist/soloist/internal/paging"
 )
 
@@ -90,14 +91,17 @@ func (s *server) indexRoutes() {
 
 // parseInventory is strict, since a misspelled key would read as "nothing is installed".
 func parseInventory(body []byte) (inventory Inventory, err error) {
+	if body, err = jsonbody.Text(body); err != nil {
+		return inventory, err
+	}
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
 	const shape = `send {"extensions": [{"id": ..., "version": ...}, ...]}`
 	if err := decoder.Decode(&inventory); err != nil {
 		return inventory, fault.New(fault.Invalid, "%v; %s", err, shape)
 	}
-	if inventory.Extensions == nil || len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
-		return inventory, fault.New(fault.Invalid, "the body is not one object with a list of extensions; %s", shape)
+	if inventory.Extensions == nil {
+		return inventory, fault.New(fault.Invalid, "the body is not an object with a list of extensions; %s", shape)
 	}
 	return inventory, nil
 }

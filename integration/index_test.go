@@ -268,6 +268,10 @@ func TestIndexCommands(t *testing.T) {
 			t.Errorf("%s gave %s, and left %q", body, reply.Status, installedVersions(m))
 		}
 	}
+	const marked = "\uFEFF{\"extensions\": []}\r\n"
+	if status, body := m.http(http.MethodPut, "/api/v1/inventory", token, marked); status != http.StatusNoContent {
+		t.Errorf("with a byte-order mark: %d %s", status, body)
+	}
 }
 
 func TestADumpAndAnSBOMNeedNoNetwork(t *testing.T) {

@@ -10,10 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/soloist/soloist/internal/fault"
+	"github.com/soloist/soloist/internal/jsonbody"
 )
 
 // Limits of one request.
@@ -36,12 +34,9 @@ const (
 // decode reads one JSON object or an array of them, and has each one tidied.
 // Every fault names its item and field.
 func decode[T any](body []byte, noun string, tidy func(*T) error) ([]T, error) {
-	body, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), body)
-	if err == nil {
-		err = json.Unmarshal(body, &struct{}{})
-	}
-	if _, syntax := errors.AsType[*json.SyntaxError](err); syntax {
-		return nil, fault.New(fault.Invalid, "the body is not JSON: %v", err)
+	body, err := jsonbody.Text(body)
+	if err != nil {
+		return nil, err
 	}
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
@@ -115,10 +110,17 @@ func moment(name string, value *string) error {
 	if *value = strings.TrimSpace(*value); *value == "" {
 		return nil
 	}
-	t, err := time.Parse(time.RFC3339, *value)
+	var t time.Time
+	var err error
+	// Databases put a space before the time, and Java and strftime no colon in the offset.
+	for _, offset := range []string{"Z07:00", "Z0700", "Z07"} {
+		if t, err = time.Parse("2006-01-02T15:04:05"+offset, strings.Replace(strings.ToUpper(*value), " ", "T", 1)); err == nil {
+			break
+		}
+	}
 	switch t = t.UTC(); {
 	case err != nil, t.Year() < 1:
-		return fault.Fieldf(name, "must be like 2026-03-01T09:30:00Z")
+		return fault.Fieldf(name, "must be like 2026-03-01T09:30:00Z, with Z or an offset")
 	case time.Until(t) > 24*time.Hour:
 		return fault.Fieldf(name, "is more than a day in the future")
 	}

@@ -25,7 +25,7 @@ func TestABadEventIsRefusedAlikeByTheAPIAndTheSQLFunction(t *testing.T) {
 	bad := []string{
 		`"audience": null`, `"audience": []`, `"audience": "all"`, `"audience": ""`, `"audience": [1]`, `"audience": [null]`, `"audience": [" "]`,
 		`"audience": true`, `"audience": [["ann"]]`, `"targets": "ann"`, `"id": " "`, `"id": 7`, `"type": ""`, `"wiki": ""`, `"title": {}`, `"titel": "x"`,
-		`"date": "yesterday"`, `"date": "2026-02-30T00:00:00Z"`, `"date": "2026-02-03T00:00:00"`, `"date": 1700000000`,
+		`"date": "yesterday"`, `"date": "2026-02-30T00:00:00Z"`, `"date": "2026-02-03T00:00:00"`, `"date": "2026-02-03 00:00:00"`, `"date": 1700000000`,
 		`"date": "2999-01-01T00:00:00Z"`, `"date": "0000-01-01T00:00:00Z"`,
 	}
 	for field, limit := range map[string]int{
@@ -52,6 +52,7 @@ func TestAPublishedEventIsStoredAsAPostedOne(t *testing.T) {
 	for i, fields := range []string{
 		`"audience": " Everyone ", "date": "2026-01-02T03:04:05.5+02:00", "title": null, "url": ""`,
 		`"audience": [" ann ", "everyone"], "targets": ["bob\n"], "page": " w:A.B ", "title": "'; é --", "date": "2026-01-02T03:04:05Z"`,
+		`"date": "2026-01-02 03:04:05+02"`, `"date": "2026-01-02T03:04:05.000-0330"`, `"date": "2026-01-02t03:04:05z"`,
 	} {
 		pgtest.Exec(t, s.Pool, "SELECT soloist.publish_event($1)", with(goodEvent, fmt.Sprintf(`%s, "id": "published %d"`, fields, i)))
 		events, err := ParseEvents([]byte("\uFEFF\r\n" + with(goodEvent, fmt.Sprintf(`%s, "id": "posted %d"`, fields, i))))

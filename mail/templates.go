@@ -67,7 +67,7 @@ func LoadTemplates(folder string) (*Templates, error) {
 func readTemplates(folder string) (map[string]string, error) {
 	names, sources := []string{subjectFile, textFile, htmlFile}, map[string]string{}
 	for _, name := range names {
-		source, _ := builtIn.ReadFile("templates/" + name) // an empty template fails its trial
+		source, _ := builtIn.ReadFile("templates/" + name) // they are embedded
 		sources[name] = string(source)
 	}
 	if folder == "" {
@@ -86,7 +86,11 @@ func readTemplates(folder string) (map[string]string, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", entry.Name(), err)
 		}
-		sources[strings.ToLower(entry.Name())] = string(source)
+		name := strings.ToLower(entry.Name())
+		if name != htmlFile && len(bytes.TrimSpace(source)) == 0 {
+			return nil, fmt.Errorf("%s is blank; remove it to get the built-in one", entry.Name())
+		}
+		sources[name] = string(source)
 	}
 	return sources, err
 }

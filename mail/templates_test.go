@@ -112,6 +112,17 @@ func TestAnOperatorsTemplatesAreUsedOrRefusedAtOnce(t *testing.T) {
 	}
 }
 
+func TestABlankSubjectOrTextIsRefused(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{subjectFile, textFile} {
+		dir := t.TempDir()
+		pgtest.Must(t, os.WriteFile(filepath.Join(dir, name), []byte("\uFEFF\r\n"), 0o600))
+		if _, err := LoadTemplates(dir); !strings.Contains(fmt.Sprint(err), name+" is blank") {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
 func TestADeferredMailBacksOffAndFailsInTheEnd(t *testing.T) {
 	t.Parallel()
 	var (

@@ -165,11 +165,11 @@ BEGIN
             value := NULL;
         ELSIF field = 'date' THEN
             BEGIN
-                dated := substring(value #>> '{}' FROM '^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)$');
+                dated := substring(upper(value #>> '{}') FROM '^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d(?::?\d\d)?)$');
             EXCEPTION WHEN data_exception THEN
                 NULL;
             END;
-            fault := CASE WHEN dated IS NULL THEN 'must be like 2026-03-01T09:30:00Z'
+            fault := CASE WHEN dated IS NULL THEN 'must be like 2026-03-01T09:30:00Z, with Z or an offset'
                           WHEN dated > clock_timestamp() + interval '24 hours' THEN 'is more than a day in the future' END;
         END IF;
         IF fault IS NOT NULL THEN

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"reflect"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -26,8 +27,8 @@ func fromFile(_ *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
 			// The secret itself is easily put where its path belongs.
 			return nil, fmt.Errorf("cannot use %s_FILE: %s", variable, strings.ReplaceAll(err.Error(), path, "the file"))
 		}
-		if flag.IsSlice() && flag.Tag.Sep != -1 {
-			value = kong.JoinEscaped(tidy(strings.Split(value, "\n")), flag.Tag.Sep)
+		if flag.Target.Kind() == reflect.Slice && flag.Tag.Sep != -1 {
+			value = kong.JoinEscaped(tidy(strings.FieldsFunc(value, func(r rune) bool { return r == '\n' || r == '\r' })), flag.Tag.Sep)
 		}
 		return value, nil
 	}
