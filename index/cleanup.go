@@ -73,21 +73,18 @@ func (s *Service) cleanup(ctx context.Context, task *tasks.Task) error {
 		if err != nil {
 			return err
 		}
-		var removed int64
-		err = tx.QueryRow(ctx, `
-			WITH removed AS (
-			    DELETE FROM soloist.index_entries e
-			    WHERE scope = $1 AND repository = ''
-			      AND (id, version) IN (SELECT id, version FROM soloist.index_entries WHERE scope = $1 AND repository = ''
-			                            EXCEPT SELECT id, version FROM `+held+` held)
-			    RETURNING id, version
-			), findings AS (
-			    DELETE FROM soloist.findings WHERE scope = $1 AND (extension, version) IN (TABLE removed)
+		unheld := func(id string) string {
+			return "(SELECT true FROM " + held + " held WHERE (held.id, held.version) = (e." + id + ", e.version) LIMIT 1) IS NULL"
+		}
+		deleted, err := tx.Exec(ctx, `
+			WITH findings AS (
+			    DELETE FROM soloist.findings e WHERE scope = $1 AND `+unheld("extension")+`
 			)
-			SELECT count(*) FROM removed`, s.Scope).Scan(&removed)
+			DELETE FROM soloist.index_entries e WHERE scope = $1 AND repository = '' AND `+unheld("id"), s.Scope)
 		if err != nil {
 			return err
 		}
+		removed := deleted.RowsAffected()
 		task.Report(tasks.Progress{Done: removed, Total: removed, Note: "removed " + count(removed, "entry", "entries") + " that no member has"})
 		return s.followUp(ctx, tx, removed > 0)
 	})

@@ -193,10 +193,11 @@ func (s *Service) publish(ctx context.Context, source origin, inventory extensio
 	})
 }
 
-// held is each extension that a member in scope $1 has.
+// held is each extension that a member in scope $1 has. A join would let the
+// planner, on stale statistics, read a whole inventory to find one of them.
 const held = `(
-	SELECT item.*, i.member FROM soloist.inventory_items item JOIN soloist.inventories i ON i.id = item.inventory
-	WHERE $1 IN ('', i.member))`
+	SELECT * FROM (SELECT *, (SELECT member FROM soloist.inventories WHERE id = inventory) FROM soloist.inventory_items) item
+	WHERE $1 IN ('', member))`
 
 func (s *Service) addLocalEntries(ctx context.Context, tx pgx.Tx) error {
 	_, err := tx.Exec(ctx, `

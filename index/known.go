@@ -3,8 +3,9 @@ package index
 import (
 	"context"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/soloist/soloist/index/extension"
-	"github.com/soloist/soloist/internal/postgres"
 )
 
 // Known is all that an index knows of one version, less its rulings. Core,
@@ -21,8 +22,11 @@ type Known struct {
 }
 
 // All reads the whole index as of one moment, for copying it elsewhere.
-func (s Store) All(ctx context.Context) ([]Known, error) {
-	all, err := postgres.Column[Known](ctx, s.Pool, `
+func (s Store) All(ctx context.Context) (all []Known, err error) {
+	batch := &pgx.Batch{}
+	// Stale statistics can make any of these tables look like one row.
+	batch.Queue("SELECT set_config('enable_nestloop', 'off', true)")
+	batch.Queue(`
 		WITH local AS (
 		    SELECT id, version, bool_or(core) AS core, bool_and(data @> '{"transitive": true}') AS transitive,
 		           array_remove(array_agg(DISTINCT namespace), NULL) AS namespaces
@@ -37,7 +41,12 @@ func (s Store) All(ctx context.Context) ([]Known, error) {
 		           'scanned', bool_or(scan = 'done') OVER (PARTITION BY id, version) AND scan_problems = '{}' AND scan_failure = '')
 		FROM soloist.index_entries e JOIN soloist.index_scopes USING (scope)
 		LEFT JOIN local USING (id, version) LEFT JOIN found USING (id, version)
-		WHERE scope = $1 ORDER BY id, version, repository = '', repository`, s.Scope)
+		WHERE scope = $1 ORDER BY id, version, repository = '', repository`, s.Scope,
+	).Query(func(rows pgx.Rows) (err error) {
+		all, err = pgx.CollectRows(rows, pgx.RowTo[Known])
+		return err
+	})
+	err = s.Pool.SendBatch(ctx, batch).Close()
 	for i := range all {
 		_, _, knownToOSV := extension.Maven(all[i].ID)
 		all[i].Scanned = all[i].Scanned && knownToOSV

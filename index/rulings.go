@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/soloist/soloist/index/compat"
@@ -239,16 +240,41 @@ func stricter(a, b compat.Ruling) compat.Ruling {
 	return a
 }
 
+// saveRulings writes only what changed, since most hours that is nothing. Call it exclusively.
 func (s *Service) saveRulings(ctx context.Context, tx pgx.Tx, j judgement) error {
-	_, err := tx.Exec(ctx, `
+	var (
+		unsaved = map[rulingRow]bool{}
+		stale   []pgtype.TID
+		place   pgtype.TID
+		r       rulingRow
+	)
+	for _, rows := range j.rulings {
+		for _, row := range rows {
+			unsaved[row] = true
+		}
+	}
+	stored, _ := tx.Query(ctx, `
+		SELECT ctid, id, namespace, version, installed, reason, upgrade, assumed FROM soloist.index_rulings
+		WHERE scope = $1 AND (id = ANY ($2::text[])) IS FALSE`, s.Scope, j.failed)
+	_, err := pgx.ForEachRow(stored, []any{&place, &r.ID, &r.Namespace, &r.Version, &r.Installed, &r.Reason, &r.Upgrade, &r.Assumed}, func() error {
+		if !unsaved[r] {
+			stale = append(stale, place)
+		}
+		delete(unsaved, r)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	_, err = tx.Exec(ctx, `
 		WITH replaced AS (
-		    DELETE FROM soloist.index_rulings WHERE scope = $1 AND (id = ANY ($2::text[])) IS FALSE
+		    DELETE FROM soloist.index_rulings WHERE ctid = ANY ($2::tid[])
 		)
 		UPDATE soloist.index_scopes SET basis = $3, wikis = $4, judge_problems = $5 WHERE scope = $1`,
-		s.Scope, j.failed, j.basis, j.wikis, j.problems)
+		s.Scope, stale, j.basis, j.wikis, j.problems)
 	for batch := range slices.Chunk(j.rulings, batchRows) {
 		if err == nil {
-			err = writeRows(ctx, tx, slices.Concat(batch...), `
+			err = writeRows(ctx, tx, slices.DeleteFunc(slices.Concat(batch...), func(row rulingRow) bool { return !unsaved[row] }), `
 				INSERT INTO soloist.index_rulings (scope, id, namespace, version, installed, upgrade, assumed, reason)
 				SELECT $2, * FROM jsonb_to_recordset($1)
 				    r (id text, namespace text, version text, installed text, upgrade boolean, assumed boolean, reason text)`, s.Scope)

@@ -55,7 +55,11 @@ func (s *Service) tryScan(ctx context.Context, task *tasks.Task) error {
 	if err != nil {
 		return err
 	}
-	findings := reconcile(previous, report, reviews, time.Now().UTC().Truncate(time.Second))
+	var now time.Time
+	if err := s.Pool.QueryRow(ctx, "SELECT now()").Scan(&now); err != nil {
+		return err
+	}
+	findings := reconcile(previous, report, reviews, now.Truncate(time.Second))
 
 	return s.exclusively(ctx, task.Tx, func(tx pgx.Tx) error {
 		if err := s.saveScan(ctx, tx, refs, findings, report, trouble.list()); err != nil {
