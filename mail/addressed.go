@@ -33,7 +33,7 @@ func AddAddressed(ctx context.Context, tx pgx.Tx, addresses map[string]string, e
 	batch.Queue(`
 		INSERT INTO soloist.users (id, email, "interval", time_zone)
 		SELECT key, value, 'live', 'UTC' FROM jsonb_each_text($1)
-		WHERE NOT EXISTS (SELECT FROM soloist.users WHERE id = key AND email = value) ORDER BY key
+		WHERE value IS DISTINCT FROM (SELECT email FROM soloist.users WHERE id = key) ORDER BY key
 		ON CONFLICT (id) DO UPDATE SET email = excluded.email`, addresses)
 	if len(events) > 0 {
 		// Touching a known event keeps it from being pruned under its new users.
@@ -50,7 +50,8 @@ func AddAddressed(ctx context.Context, tx pgx.Tx, addresses map[string]string, e
 			)
 			INSERT INTO soloist.pending (user_id, event, owner, date, digest_at)
 			SELECT u.id, number, owner, date, soloist.next_digest(u."interval", u.time_zone, now())
-			FROM given JOIN stored USING (id) JOIN soloist.users u ON u.id = ANY ("to") WHERE u."interval" <> 'never'`, events)
+			FROM given JOIN stored USING (id), LATERAL (SELECT * FROM soloist.users WHERE id = ANY ("to") OFFSET 0) u
+			WHERE u."interval" <> 'never'`, events)
 		batch.Queue(wakeAll)
 	}
 	return tx.SendBatch(ctx, batch).Close()
@@ -61,5 +62,5 @@ func AddAddressed(ctx context.Context, tx pgx.Tx, addresses map[string]string, e
 const Unsent = `(
 	SELECT e.id AS event_id, user_id
 	FROM (SELECT user_id, event FROM soloist.pending
-	      UNION ALL SELECT user_id, unnest(events) FROM soloist.mails WHERE state IN ('pending', 'sending', 'failed')) waiting
-	JOIN soloist.events e ON e.number = event)`
+	      UNION ALL SELECT user_id, unnest(events) FROM soloist.mails WHERE state IN ('pending', 'sending', 'failed')) waiting,
+	     LATERAL (SELECT id FROM soloist.events WHERE number = event OFFSET 0) e)`

@@ -28,6 +28,8 @@ type claimed struct {
 	Attempts  int
 	Uncertain bool
 	CreatedAt time.Time
+	// Reached is how far along the queue its claim came.
+	Reached time.Time
 
 	claim   int64
 	heldAt  time.Time
@@ -47,42 +49,45 @@ const sendableOwners = `(
 // abandoned is true of a mail whose process is gone.
 const abandoned = `state = 'sending' AND NOT EXISTS (SELECT FROM soloist.members m WHERE gone_at IS NULL AND m.incarnation = mails.incarnation)`
 
+// stillClaimed is true of mail $1 while claim $2 has it. An = would let the plan go by state.
+const stillClaimed = `id = $1 AND claim = $2 AND state IS NOT DISTINCT FROM 'sending'`
+
 // untilSendable is how long it is until a mail is due, or can be taken back.
 func (s *Service) untilSendable(ctx context.Context) (wait time.Duration, err error) {
-	err = s.Pool.QueryRow(ctx, "SELECT "+until(`
-		(SELECT min((SELECT min(due_at) FROM soloist.mails WHERE state = 'pending' AND owner = owners.owner)) FROM `+sendableOwners+`),
-		(SELECT min(due_at) FROM soloist.mails WHERE `+abandoned+`)`), s.Member.ID(), s.Member.Incarnation()).Scan(&wait)
+	batch := orderly()
+	batch.Queue("SELECT "+until(`
+		(SELECT min((SELECT due_at FROM soloist.mails WHERE state = 'pending' AND owner = owners.owner ORDER BY due_at LIMIT 1))
+		 FROM `+sendableOwners+`),
+		(SELECT min(due_at) FROM soloist.mails WHERE `+abandoned+`)`), s.Member.ID(), s.Member.Incarnation(),
+	).QueryRow(func(row pgx.Row) error { return row.Scan(&wait) })
+	err = s.Pool.SendBatch(ctx, batch).Close()
 	return wait, err
 }
 
-// claim takes the mails that have waited longest, notices first. A mail goes
-// to its user's present address.
-func (s *Service) claim(ctx context.Context, claim int64, limit int64) (mails []claimed, err error) {
+// claim takes the notices, and then the mails that have waited longest of those
+// that came due no earlier than from. A mail goes to its user's present address.
+func (s *Service) claim(ctx context.Context, claim int64, limit int64, from time.Time) ([]claimed, error) {
 	asked := time.Now()
-	batch := &pgx.Batch{}
-	batch.Queue(postgres.IndexPlan)
-	batch.Queue(`
-		WITH claimed AS (
+	mails, err := readInOrder[claimed](ctx, s, `
+		WITH due AS (
+		    SELECT id, due_at
+		    FROM `+sendableOwners+`,
+		         (VALUES ('epoch'::timestamptz, 'epoch'::timestamptz), (greatest($7, 'epoch'::timestamptz + '1s'), now())) span (first, last),
+		         LATERAL (SELECT id, due_at FROM soloist.mails WHERE state = 'pending' AND owner = owners.owner AND due_at BETWEEN first AND last
+		                  ORDER BY due_at LIMIT $6 FOR UPDATE SKIP LOCKED) due
+		    ORDER BY due_at LIMIT $6
+		), claimed AS (
 		    UPDATE soloist.mails m
 		    SET state = 'sending', member = $1, incarnation = $2, claim = $3, due_at = now() + $4::interval,
 		        message_id = coalesce(message_id, gen_random_uuid() || '@' || $5),
 		        recipient = coalesce((SELECT email FROM soloist.users WHERE id = m.user_id), recipient)
-		    WHERE id = ANY (ARRAY(
-		        SELECT id FROM `+sendableOwners+`, LATERAL (
-		            SELECT id, due_at FROM soloist.mails WHERE state = 'pending' AND owner = owners.owner AND due_at <= now()
-		            ORDER BY due_at LIMIT $6 FOR UPDATE SKIP LOCKED) due
-		        ORDER BY due_at LIMIT $6))
+		    WHERE id = ANY (ARRAY(SELECT id FROM due))
 		    RETURNING *
 		)
 		SELECT id, kind, coalesce(user_id, '') AS "user", recipient, message_id, subject, body, events, attempts, uncertain, created_at,
-		       coalesce((SELECT time_zone FROM soloist.users WHERE id = user_id), 'UTC') AS time_zone
+		       coalesce((SELECT time_zone FROM soloist.users WHERE id = user_id), 'UTC') AS time_zone, (SELECT max(due_at) FROM due) AS reached
 		FROM claimed ORDER BY kind <> 'notice', id`,
-		s.Member.ID(), s.Member.Incarnation(), claim, hold, s.Relay.domain(), limit,
-	).Query(func(rows pgx.Rows) (err error) {
-		mails, err = pgx.CollectRows(rows, pgx.RowToStructByNameLax[claimed])
-		return err
-	})
-	err = s.Pool.SendBatch(ctx, batch).Close()
+		s.Member.ID(), s.Member.Incarnation(), claim, hold, s.Relay.domain(), limit, from)
 	for i := range mails {
 		mails[i].claim, mails[i].heldAt = claim, asked
 	}
@@ -97,8 +102,7 @@ func (s *Service) confirm(ctx context.Context, m *claimed) error {
 	// A slow reply has used up the time that it grants.
 	for trusted := hold / 2; time.Since(m.heldAt) > trusted; trusted *= 2 {
 		asked := time.Now()
-		renewed, err := s.Pool.Exec(ctx, "UPDATE soloist.mails SET due_at = now() + $3::interval WHERE id = $1 AND claim = $2 AND state = 'sending'",
-			m.ID, m.claim, 4*trusted)
+		renewed, err := s.Pool.Exec(ctx, "UPDATE soloist.mails SET due_at = now() + $3::interval WHERE "+stillClaimed, m.ID, m.claim, 4*trusted)
 		if err != nil {
 			return err
 		}
@@ -112,10 +116,11 @@ func (s *Service) confirm(ctx context.Context, m *claimed) error {
 
 // release puts claimed mails back in their place in the queue.
 func (s *Service) release(ctx context.Context, which string, arguments ...any) error {
-	_, err := s.Pool.Exec(ctx, `
+	batch := orderly()
+	batch.Queue(`
 		WITH released AS (
 		    UPDATE soloist.mails SET state = 'pending', due_at = CASE kind WHEN 'notice' THEN 'epoch' ELSE created_at END
 		    WHERE state = 'sending' AND `+which+` RETURNING 1
 		) `+wakeAll+` FROM released LIMIT 1`, arguments...)
-	return err
+	return s.Pool.SendBatch(ctx, batch).Close()
 }

@@ -18,17 +18,18 @@ const (
 // which go along. Whoever holds the user's lock takes the rows of every owner.
 var composeMails = fmt.Sprintf(`
 	WITH due AS (
-	    SELECT id, email FROM soloist.users
+	    SELECT id FROM soloist.users
 	    WHERE id = ANY (ARRAY(SELECT user_id FROM soloist.pending WHERE %%s LIMIT %d))
 	    FOR NO KEY UPDATE SKIP LOCKED
 	), taken AS (
-	    DELETE FROM soloist.pending p
-	    USING due, LATERAL (SELECT event FROM soloist.pending WHERE user_id = due.id AND %%s ORDER BY event LIMIT %d) chosen
-	    WHERE p.user_id = due.id AND p.event = chosen.event
-	    RETURNING p.user_id, p.event, due.email
+	    DELETE FROM soloist.pending
+	    WHERE ctid = ANY (ARRAY(SELECT chosen.ctid FROM due, LATERAL (
+	        SELECT ctid FROM soloist.pending WHERE user_id = due.id AND %%s ORDER BY event LIMIT %d) chosen))
+	    RETURNING user_id, event
 	)
 	INSERT INTO soloist.mails (kind, owner, user_id, recipient, events)
-	SELECT $1, $2, user_id, email, array_agg(event) FROM taken GROUP BY user_id, email`, usersPerBatch, maxEvents)
+	SELECT $1, $2, user_id, (SELECT email FROM soloist.users WHERE id = user_id), array_agg(event)
+	FROM taken GROUP BY user_id`, usersPerBatch, maxEvents)
 
 // IS NULL would tempt the planner to search all the live rows for each user.
 var (
@@ -51,8 +52,8 @@ func composeDigests(ctx context.Context, db postgres.DB) (int64, error) {
 
 // Two expressions for the moment at which @owner has work, or NULL.
 const (
-	eventsDue = `(SELECT now() FROM soloist.events WHERE NOT prefiltered AND owner = @owner ORDER BY number LIMIT 1)`
-	liveDue   = `(SELECT min(date) + @grace::interval FROM soloist.pending WHERE digest_at IS NULL AND owner = @owner)`
+	eventsDue = `(SELECT now() FROM soloist.events WHERE NOT prefiltered AND owner BETWEEN @owner AND @owner ORDER BY owner, number LIMIT 1)`
+	liveDue   = `(SELECT date + @grace::interval FROM soloist.pending WHERE digest_at IS NULL AND owner = @owner ORDER BY date LIMIT 1)`
 )
 
 // until turns an expression for a moment into one for the time left: 0 when it

@@ -89,10 +89,10 @@ func (s *Service) AddEvents(ctx context.Context, events []Event) (Intake, error)
 	added, err := s.Pool.Exec(ctx, `
 		WITH given AS (SELECT *, now() AS received_at FROM jsonb_array_elements($2) WITH ORDINALITY AS _(event, number))`+insertEvents,
 		s.Member.ID(), events)
-	if err == nil && added.RowsAffected() == 0 {
+	if err == nil && added.RowsAffected() == 0 && len(events) > 0 {
 		// An earlier request may have given up before a synchronous replica had its
 		// events. Only a commit that wrote waits for the replica, and a row lock writes.
-		_, err = s.Pool.Exec(ctx, "SELECT FROM soloist.events LIMIT 1 FOR KEY SHARE")
+		_, err = s.Pool.Exec(ctx, "SELECT FROM soloist.events WHERE id = $1 FOR KEY SHARE", events[0].ID)
 	}
 	return Intake{Accepted: added.RowsAffected(), Known: int64(len(events)) - added.RowsAffected()}, err
 }

@@ -5,8 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/internal/postgres"
 )
@@ -74,8 +72,7 @@ func (s *Service) recordAll(ctx context.Context, fates <-chan fate) {
 
 // record needs no claim for a mail that was sent: that is true whoever holds it now.
 func (s *Service) record(ctx context.Context, fates []fate) error {
-	batch := &pgx.Batch{}
-	batch.Queue(postgres.IndexPlan)
+	batch := orderly()
 	var (
 		sent     []int64
 		attempts []int32
@@ -89,7 +86,7 @@ func (s *Service) record(ctx context.Context, fates []fate) error {
 			UPDATE soloist.mails
 			SET state = $3, attempts = $4, uncertain = $5, due_at = now() + $6::interval, reason = $7,
 			    finished_at = CASE WHEN $3 = 'failed' THEN now() END
-			WHERE id = $1 AND claim = $2 AND state IS NOT DISTINCT FROM 'sending' -- so that the plan goes by id`,
+			WHERE `+stillClaimed,
 			f.id, f.claim, string(f.state), f.attempts, f.uncertain, f.backoff, f.reason)
 	}
 	batch.Queue(`

@@ -34,10 +34,11 @@ func (s *Service) Warnings(ctx context.Context) ([]string, error) {
 		WITH present AS (
 		    SELECT id, has_relay, problem FROM soloist.members LEFT JOIN soloist.mailers USING (incarnation) WHERE gone_at IS NULL
 		), unsent AS (
-		    SELECT FROM soloist.mails WHERE state IN ('pending', 'sending') ORDER BY state, id LIMIT 1
+		    SELECT FROM soloist.mails WHERE state IN ('pending', 'sending') ORDER BY state LIMIT 1
 		)
 		SELECT 'mail is waiting, and no member has an SMTP relay; set --smtp-url and --mail-from'
-		WHERE NOT EXISTS (SELECT FROM present WHERE has_relay IS NOT FALSE) AND (EXISTS (TABLE unsent) OR EXISTS (TABLE soloist.pending))
+		WHERE NOT EXISTS (SELECT FROM present WHERE has_relay IS NOT FALSE)
+		  AND (EXISTS (TABLE unsent) OR (SELECT true FROM soloist.pending ORDER BY user_id LIMIT 1))
 		UNION ALL
 		SELECT DISTINCT format('mail is waiting, since %s cannot use its SMTP relay: %s', id, problem) FROM present, unsent WHERE problem <> ''
 		UNION ALL
@@ -45,6 +46,6 @@ func (s *Service) Warnings(ctx context.Context) ([]string, error) {
 		FROM `+absentOwners+`
 		UNION ALL
 		SELECT 'mail has failed in the last day; see worker mails list --state failed'
-		WHERE (SELECT max(finished_at) FROM (SELECT finished_at FROM soloist.mails WHERE state = 'failed' ORDER BY id DESC LIMIT 1000) latest)
+		WHERE (SELECT max(finished_at) FROM (SELECT finished_at FROM soloist.mails WHERE state = 'failed' ORDER BY -id LIMIT 1000) latest)
 		      > now() - interval '1 day'`, s.timing(nobody))
 }

@@ -1,6 +1,7 @@
 package mail
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/url"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/soloist/soloist/internal/fault"
 	"github.com/soloist/soloist/internal/pgtest"
+	"github.com/soloist/soloist/internal/postgres"
 )
 
 const goodEvent = `{"id": "e", "type": "update", "wiki": "w", "audience": "everyone"}`
@@ -90,6 +92,27 @@ func TestPublishingJoinsTheAppsTransactionAndWaitsForNoOther(t *testing.T) {
 	}
 	if pgtest.Value[bool](t, s.Pool, "SELECT has_function_privilege('public', 'soloist.publish_event(jsonb)', 'EXECUTE')") {
 		t.Error("any role may publish")
+	}
+}
+
+func TestAPublisherThatStaysOpenHoldsBackNoOthersNotification(t *testing.T) {
+	t.Parallel()
+	pool := pgtest.Pool(t)
+	listener, err := postgres.Session(t.Context(), pool, "test", 0)
+	pgtest.Must(t, err)
+	defer postgres.Close(listener)
+	pgtest.Exec(t, listener, "LISTEN "+workChannel)
+	open, err := pool.Begin(t.Context())
+	pgtest.Must(t, err)
+	defer open.Rollback(t.Context())
+	pgtest.Exec(t, open, "SET LOCAL idle_in_transaction_session_timeout = 0")
+	pgtest.Exec(t, open, "SELECT soloist.publish_event($1)", goodEvent)
+
+	pgtest.Exec(t, pool, "SELECT soloist.publish_event($1)", with(goodEvent, `"id": "other"`))
+	ctx, cancel := context.WithTimeout(t.Context(), pgtest.Patience)
+	defer cancel()
+	if _, err := listener.WaitForNotification(ctx); err != nil {
+		t.Errorf("nobody was told of the event: %v", err)
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/soloist/soloist/internal/paging"
 	"github.com/soloist/soloist/internal/postgres"
 )
@@ -70,14 +72,20 @@ func (s *Service) List(ctx context.Context, f Filter) (paging.List[Mail], error)
 		}
 		return position{ID: m.ID}
 	}
+	which := "id < @before ORDER BY id DESC"
+	switch {
+	case f.User != "":
+		which = "user_id = @user AND @state IN ('', state) AND -id > -(@before::bigint) ORDER BY -id"
+	case f.State != "":
+		which = "state = @state AND -id > -(@before::bigint) ORDER BY -id"
+	}
 	return paging.Fetch(f.Request, position{ID: math.MaxInt64}, positionOf, func(after position, limit int) ([]Mail, error) {
-		composed, err := postgres.All[Mail](ctx, s.Pool, `
+		composed, err := readInOrder[Mail](ctx, s, `
 			SELECT id, kind, state, user_id AS "user", recipient, subject, cardinality(events) AS events, nullif(owner, '') AS owner,
 			       member, message_id, attempts, uncertain, reason, created_at, finished_at,
 			       CASE WHEN state = 'pending' THEN greatest(due_at, created_at) END AS due_at
-			FROM soloist.mails
-			WHERE id < $1 AND ($2 = '' OR state = $2) AND ($3 = '' OR user_id = $3)
-			ORDER BY id DESC LIMIT $4`, after.ID, f.State, f.User, limit)
+			FROM soloist.mails WHERE `+which+` LIMIT @limit`,
+			pgx.NamedArgs{"before": after.ID, "state": f.State, "user": f.User, "limit": limit})
 		if err != nil || len(composed) == limit || f.State != "" && f.State != Pending {
 			return composed, err
 		}

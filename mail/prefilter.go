@@ -24,8 +24,8 @@ const (
 const prefilterEvents = `
 	WITH batch AS (
 	    UPDATE soloist.events SET prefiltered = true
-	    WHERE number = ANY (ARRAY(SELECT number FROM soloist.events WHERE NOT prefiltered AND owner = $1
-	                              ORDER BY number LIMIT $2 FOR UPDATE SKIP LOCKED))
+	    WHERE number = ANY (ARRAY(SELECT number FROM soloist.events WHERE NOT prefiltered AND owner BETWEEN $1 AND $1
+	                              ORDER BY owner, number LIMIT $2 FOR UPDATE SKIP LOCKED))
 	    RETURNING *, string_to_array(page, '.') AS parts
 	), matches AS (
 	    SELECT e.number, e.type, e.date, e.received_at, kept.user_id
@@ -60,9 +60,9 @@ const prefilterEvents = `
 // repeated until it says 0.
 type batchStep func(context.Context, postgres.DB) (int64, error)
 
-// take does one batch. The tables fill faster than their statistics follow.
+// take does one batch.
 func (step batchStep) take(ctx context.Context, tx pgx.Tx) (int64, error) {
-	if _, err := tx.Exec(ctx, postgres.IndexPlan); err != nil {
+	if _, err := tx.Exec(ctx, inOrder); err != nil {
 		return 0, err
 	}
 	return step(ctx, tx)

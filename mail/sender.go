@@ -99,13 +99,18 @@ func (s *sender) claimBatches(ctx context.Context) (time.Duration, error) {
 		s.noteProbe()
 	}
 	wait = lockedPause
-	for began := time.Now(); time.Since(began) < hold && ctx.Err() == nil; {
-		batch, err := s.claimOrPutBack()
+	// While anyone holds an old snapshot, the head of the queue is all the mail
+	// that has gone since. Only the first claim of a stint wades through that.
+	var reached time.Time
+	for began := time.Now(); time.Since(began) < stint && ctx.Err() == nil; {
+		batch, err := s.claimOrPutBack(reached)
 		if err != nil || len(batch) == 0 {
 			return wait, err
 		}
+		if wait = 0; batch[0].Reached.After(reached) {
+			reached = batch[0].Reached
+		}
 		s.batches <- batch
-		wait = 0
 		if down, _ := s.relayState(); down {
 			break
 		}
@@ -114,11 +119,11 @@ func (s *sender) claimBatches(ctx context.Context) (time.Duration, error) {
 }
 
 // claimOrPutBack is not canceled by a stop: the claim could still commit after it was put back.
-func (s *sender) claimOrPutBack() ([]claimed, error) {
+func (s *sender) claimOrPutBack(from time.Time) ([]claimed, error) {
 	ctx, cancel := context.WithTimeout(s.cutOff, postgres.Timeout)
 	defer cancel()
 	claim := rand.Int64()
-	batch, err := s.claim(ctx, claim, max(1, s.claimSize.Load()))
+	batch, err := s.claim(ctx, claim, max(1, s.claimSize.Load()), from)
 	if err != nil {
 		s.putBack("claim = $1", claim)
 	}

@@ -26,7 +26,7 @@ const (
 	poll = 30 * time.Second
 	// lockedPause is the wait for work that is due, but locked by someone else.
 	lockedPause = 100 * time.Millisecond
-	// stint is how long prefiltering may hold up composing, and the reverse.
+	// stint is how long a loop keeps to one kind of batch before it looks around.
 	stint = 5 * time.Second
 	// batchTimeout is generous, since one event may match every user.
 	batchTimeout = 10 * time.Minute

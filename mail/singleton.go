@@ -22,7 +22,7 @@ const (
 )
 
 const (
-	// publishedPoll finds the events that were published without a notification.
+	// publishedPoll finds an event whose transaction left the notification to another that then failed.
 	publishedPoll = 10 * time.Second
 	// requestPause keeps a stream of events from making a task each.
 	requestPause = time.Second
@@ -90,7 +90,7 @@ func perform(ctx context.Context, task *tasks.Task, stages []stage) error {
 var tasksDue = fmt.Sprintf("SELECT * FROM (VALUES ('%s', %s), ('%s', %s), ('%s', %s)) _ (kind, wait)",
 	prefilterTask, until(eventsDue+", (SELECT now() FROM soloist.published ORDER BY number LIMIT 1)"),
 	resumeTask, until(liveDue+", (SELECT min(given_up_at) FROM "+absentOwners+")"),
-	digestTask, until("(SELECT min(digest_at) FROM soloist.pending)"))
+	digestTask, until("(SELECT digest_at FROM soloist.pending WHERE digest_at IS NOT NULL ORDER BY digest_at LIMIT 1)"))
 
 // Lead requests a task whenever ownerless work is due. It is a lock.Duty.
 func (s *Service) Lead(ctx context.Context, term *lock.Term) {
@@ -112,7 +112,7 @@ func (s *Service) Lead(ctx context.Context, term *lock.Term) {
 		}
 		if requested && err == nil {
 			loop.Sleep(leading, requestPause, nil)
-			wait -= requestPause
+			wait = 0
 		}
 		return wait, err
 	})

@@ -122,9 +122,11 @@ func (w *Watch) tidy(name string) error {
 // PutUsers creates or replaces what ParseUsers returned. The pending events of
 // a user follow a new interval or zone.
 func (s *Service) PutUsers(ctx context.Context, users []User) error {
-	ids := make([]string, len(users))
-	for i, u := range users {
-		ids[i] = u.ID
+	var ids, never []string
+	for _, u := range users {
+		if ids = append(ids, u.ID); u.Interval == Never {
+			never = append(never, u.ID)
+		}
 	}
 	// One batch is one transaction, and no round trip holds its locks.
 	batch := &pgx.Batch{}
@@ -141,18 +143,15 @@ func (s *Service) PutUsers(ctx context.Context, users []User) error {
 		SELECT u.id, coalesce(wiki, ''), coalesce(space, ''), coalesce(page, ''), coalesce("user", ''), coalesce(exclude, false)
 		FROM jsonb_to_recordset($1) AS u(id text, watches jsonb),
 		     jsonb_to_recordset(watches) AS w(wiki text, space text, page text, "user" text, exclude boolean)`, users)
+	if never != nil {
+		batch.Queue("DELETE FROM soloist.pending WHERE user_id = ANY ($1)", never)
+		batch.Queue("DELETE FROM soloist.mails WHERE user_id = ANY ($1) AND state <> 'sent'", never)
+	}
+	const digestAt = `(SELECT soloist.next_digest("interval", time_zone, (SELECT received_at FROM soloist.events WHERE number = event))
+		FROM soloist.users WHERE id = user_id)`
 	batch.Queue(`
-		WITH u AS (
-		    SELECT * FROM soloist.users WHERE id = ANY ($1)
-		), unwanted AS (
-		    DELETE FROM soloist.pending USING u WHERE user_id = u.id AND u."interval" = 'never'
-		), unsent AS (
-		    DELETE FROM soloist.mails USING u WHERE user_id = u.id AND u."interval" = 'never' AND state <> 'sent'
-		), moved AS (
-		    UPDATE soloist.pending p SET digest_at = soloist.next_digest(u."interval", u.time_zone, e.received_at)
-		    FROM u, soloist.events e
-		    WHERE p.user_id = u.id AND e.number = p.event AND u."interval" <> 'never'
-		      AND p.digest_at IS DISTINCT FROM soloist.next_digest(u."interval", u.time_zone, e.received_at)
+		WITH moved AS (
+		    UPDATE soloist.pending SET digest_at = `+digestAt+` WHERE user_id = ANY ($1) AND digest_at IS DISTINCT FROM `+digestAt+`
 		    RETURNING 1
 		)
 		SELECT pg_notify($2, '') FROM moved LIMIT 1`, ids, workChannel)

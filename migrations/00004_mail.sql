@@ -88,8 +88,9 @@ CREATE TABLE soloist.mails (
     finished_at timestamptz
 );
 CREATE INDEX mails_due ON soloist.mails (owner, due_at) WHERE state = 'pending';
-CREATE INDEX mails_by_state ON soloist.mails (state, id);
-CREATE INDEX mails_by_user ON soloist.mails (user_id, id);
+-- Newest first. With a plain id, the planner could read one of these whole to find one mail.
+CREATE INDEX mails_by_state ON soloist.mails (state, (-id));
+CREATE INDEX mails_by_user ON soloist.mails (user_id, (-id));
 CREATE INDEX mails_by_age ON soloist.mails (finished_at) WHERE finished_at IS NOT NULL;
 
 -- Each process says whether it has a relay, and what is wrong with it.
@@ -178,16 +179,25 @@ BEGIN
         tidy := tidy || jsonb_build_object(field, value);
     END LOOP;
     INSERT INTO soloist.published (event) VALUES (tidy);
-    -- Transactions that notify commit one at a time, so only one of ours does.
-    -- The singleton's poll finds what the others published.
-    IF pg_try_advisory_xact_lock(1399811190, 1) THEN
-        PERFORM pg_notify('soloist_mail', '');
-    END IF;
 END $$;
 -- +goose StatementEnd
 REVOKE ALL ON FUNCTION soloist.publish_event FROM PUBLIC;
 
+-- Transactions that notify commit one at a time, so of those that are committing
+-- together only one does. The singleton looks again a second after it was woken.
+-- +goose StatementBegin
+CREATE FUNCTION soloist.announce_published() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF pg_try_advisory_xact_lock(1399811190, 1) THEN
+        PERFORM pg_notify('soloist_mail', '');
+    END IF;
+    RETURN NULL;
+END $$;
+-- +goose StatementEnd
+CREATE CONSTRAINT TRIGGER announce AFTER INSERT ON soloist.published INITIALLY DEFERRED
+    FOR EACH ROW EXECUTE FUNCTION soloist.announce_published();
+
 -- +goose Down
-DROP FUNCTION soloist.publish_event, soloist.next_digest;
+DROP FUNCTION soloist.announce_published, soloist.publish_event, soloist.next_digest CASCADE;
 DROP VIEW soloist.mail_owners;
 DROP TABLE soloist.mailers, soloist.mails, soloist.pending, soloist.published, soloist.events, soloist.watches, soloist.users;
