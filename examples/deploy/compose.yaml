@@ -4,7 +4,8 @@
 #   docker compose up --build --detach
 #   docker compose exec member-1 worker status
 #
-# Keep both values: the database remembers its password.
+# The admin page is at http://127.0.0.1:7480. Keep both values: every compose
+# command needs them, and the database remembers its password.
 name: soloist
 
 x-settings: &settings

@@ -1,7 +1,10 @@
 # The worker as a native sidecar of your app (Kubernetes 1.29 or later). Set
-# both images, and first make the secret:
+# both images, and put the database's URL and two different tokens, each from
+# `openssl rand -hex 16`, into three files of these names:
 #
 #   kubectl create secret generic soloist --from-file=database-url --from-file=token --from-file=read-token
+#   kubectl apply --filename kubernetes.yaml
+#   kubectl exec app-0 --container soloist -- worker status
 #
 # In a StatefulSet a pod keeps its name, which is the member's id.
 apiVersion: apps/v1
