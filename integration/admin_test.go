@@ -47,6 +47,57 @@ func TestTheAdminPageInABrowser(t *testing.T) {
 	}
 }
 
+func TestTheAdminPageSaysWhyNothingRuns(t *testing.T) {
+	t.Parallel()
+	b, c := newBrowser(t), newCluster(t)
+	database := newProxy(t, c.url)
+	c.url = database.url
+	a := c.start("a", "--priority=-1")
+	a.putPage("p", never, "/")
+	b.signIn(a, token)
+	b.see("h1", "There is no singleton")
+
+	b.open(a.URL + "/page?id=p")
+	b.choose("#title", "Run now")
+	b.see("#waiting", "It starts when the singleton")
+	b.see("#no-singleton", "no run starts")
+	b.choose("#title", "p")
+	b.await("$('#history .queued') && !$('#durations')")
+
+	// As a member that has not heard of the cancel yet leaves it.
+	pgtest.Exec(t, c.db, "UPDATE soloist.runs SET state = 'running', started_at = now(), attempt = 1, canceled_by = 'Ann'")
+	b.choose("#history", "Run 1")
+	b.see("#stopping", "Ann has canceled it")
+
+	database.cause(trouble{cut: true})
+	b.see("#stale", "This is as it was at", "the database does not answer.")
+	b.see("h1", "running")
+	b.open(a.URL + "/pages")
+	b.see("#leader", "no database")
+	b.await("performance.getEntriesByName(location.href, 'resource').length > 1")
+	b.await("$('#stale').hidden && $('#problem p').textContent === 'the database does not answer'")
+	database.heal()
+	b.see("#list", "scheduled")
+}
+
+func TestTheAdminPageShowsHowARunEnded(t *testing.T) {
+	t.Parallel()
+	b, c := newBrowser(t), newCluster(t, patientLease)
+	a := c.start("a")
+	id := strings.Repeat("Long.", 200)
+	a.putPage(id, never, "/fail")
+	run := c.awaitRun(must(a.Trigger(t.Context(), id, ""))(t).ID, jobs.Failed)
+	pgtest.Exec(t, c.db, "UPDATE soloist.runs SET output = repeat('a line' || chr(10), 3000) || 'the cause' WHERE id = $1", run.ID)
+	b.signIn(a, token)
+	b.open(a.URL + "/runs")
+	b.await("$('#list .lead a').offsetHeight < 100 && $('#list .full').offsetWidth > 120")
+	for _, path := range []string{"/page?id=" + id, fmt.Sprint("/run?id=", run.ID)} {
+		b.open(a.URL + path)
+		b.see("#output", "the cause")
+		b.await("(pre => (pre.scrollBy(0, -10), pre.scrollTop < 0))($('#output pre'))") // it opened at the end
+	}
+}
+
 func signingIn(b browser, a *member) {
 	b.signIn(a, token)
 	b.await("location.href === %s && document.cookie === ''", a.URL+"/")

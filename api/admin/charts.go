@@ -20,7 +20,8 @@ const (
 	stripRuns = 20
 	chartRuns = 60
 	// leastBar keeps a run that took no time, or a very short term, in sight.
-	leastBar = 3.0
+	leastBar  = 3.0
+	widestBar = 4.0
 )
 
 // strip draws a page's last runs, the newest on the right. It is not a template
@@ -54,20 +55,23 @@ func chartDurations(marks []jobs.Mark) (chart durations) {
 		return chart
 	}
 	chart.From, chart.To = marks[0].ScheduledAt, marks[len(marks)-1].ScheduledAt
-	var times []time.Duration
+	var ended []time.Duration
 	for _, m := range marks {
-		if m.Took > 0 {
-			times = append(times, m.Took)
+		chart.Longest = max(chart.Longest, m.Took)
+		if m.Took > 0 && !m.State.Open() {
+			ended = append(ended, m.Took)
 		}
 	}
-	if slices.Sort(times); times != nil {
-		chart.Longest, chart.Median = times[len(times)-1], times[len(times)/2]
+	if n := len(ended); n > 0 {
+		slices.Sort(ended)
+		chart.Median = (ended[(n-1)/2] + ended[n/2]) / 2
 	}
-	slots := max(len(marks), stripRuns)
-	width := 100 / float64(slots)
+	// However few they are, the first and the last bar stand over their times on the axis.
+	width := min(76/float64(len(marks)), widestBar)
+	step := (100 - width) / float64(max(len(marks)-1, 1))
 	for i, m := range marks {
 		height := max(leastBar, 100*float64(m.Took)/float64(max(chart.Longest, 1)))
-		chart.Bars = append(chart.Bars, bar[jobs.Mark]{m, (float64(i) + 0.12) * width, 100 - height, 0.76 * width, height})
+		chart.Bars = append(chart.Bars, bar[jobs.Mark]{m, float64(i) * step, 100 - height, width, height})
 	}
 	return chart
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/soloist/soloist/internal/fault"
@@ -41,7 +42,7 @@ type pageDetail struct {
 	YAML      string
 	Chart     durations
 	Runs      []jobs.Run
-	Output    *jobs.Run // the latest of those that has some
+	Latest    jobs.Run // of those that have output
 	Revisions paging.List[pages.Revision]
 
 	Asked, BadTime string
@@ -176,9 +177,10 @@ func (s *site) addHistory(ctx context.Context, d *pageDetail) error {
 		return err
 	}
 	d.Runs = runs.Items
-	for _, run := range d.Runs {
-		if d.Output == nil && run.Output != "" {
-			d.Output = &run
+	if i := slices.IndexFunc(d.Runs, func(run jobs.Run) bool { return run.Output != "" }); i >= 0 {
+		// A list has only the beginning of an output, and an error stands at its end.
+		if d.Latest, err = s.Ledger.Get(ctx, d.Runs[i].ID); err != nil {
+			return err
 		}
 	}
 	marks, err := s.Ledger.Recent(ctx, chartRuns, d.ID)

@@ -50,6 +50,9 @@ func show[T any](s *site, v view, load loader[T]) {
 		status, body := http.StatusOK, part{v.Path, data}
 		if err != nil {
 			p := s.problem("view "+v.Path, err)
+			if p.Status == http.StatusServiceUnavailable {
+				p.Detail = "the database does not answer" // and, unlike after a form, no change is in doubt
+			}
 			status, body = p.Status, part{"problem", p}
 		}
 		s.render(w, status, who, part{"top", f}, body, part{"bottom", f})

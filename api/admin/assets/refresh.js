@@ -66,8 +66,10 @@ export async function refresh(force) {
     const reply = await fetch(location.href, { signal: AbortSignal.timeout(patienceMs) });
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     if (mine !== latest || (!force && (pressing || selecting()))) return;
+    const worthKeeping = !document.getElementById("problem");
     if (reply.status === 401) problem = "you are signed out; reload to sign in";
-    else if (reply.status >= 500 || !page.getElementById("main")) problem = page.querySelector("#problem p")?.textContent ?? `the member answers ${reply.status}`;
+    else if (!page.getElementById("main")) problem = `the member answers ${reply.status}`;
+    else if (reply.status >= 500 && worthKeeping) problem = page.querySelector("#problem p").textContent;
     else {
       localize(page);
       for (const part of document.querySelectorAll("[data-live]")) morph(part, page.getElementById(part.id), force);
