@@ -135,7 +135,7 @@ func (f *xwikiFlags) wire(ctx context.Context, n *node) (err error) {
 	if config.Solr, err = n.flags.openSolr(); err != nil {
 		return err
 	}
-	adapter := xwiki.New(config, n.member.Incarnation(), n.listener)
+	adapter := xwiki.New(config, n.member, n.listener)
 	do := n.jobs.Do
 	n.jobs.Do = func(ctx context.Context, a pages.Action, run action.Run) (string, error) {
 		if a.XWiki != nil {

@@ -33,6 +33,7 @@ import (
 	"github.com/soloist/soloist/internal/xwiki/bridge"
 	"github.com/soloist/soloist/internal/xwiki/solr"
 	"github.com/soloist/soloist/jobs/action"
+	"github.com/soloist/soloist/lock"
 	"github.com/soloist/soloist/pages"
 )
 
@@ -68,11 +69,11 @@ type Config struct {
 // Adapter is one process's tie to its XWiki.
 type Adapter struct {
 	Config
-	incarnation int32
-	watch       watch
-	wikiIDs     atomic.Pointer[[]string]
-	hasTables   atomic.Bool
-	listEdits   *postgres.Subscription
+	member    *lock.Member
+	watch     watch
+	wikiIDs   atomic.Pointer[[]string]
+	hasTables atomic.Bool
+	listEdits *postgres.Subscription
 
 	wake      loop.Signal // the mirror's
 	wikiEdits *postgres.Subscription
@@ -82,9 +83,9 @@ type Adapter struct {
 }
 
 // New subscribes to the listener, and starts nothing.
-func New(config Config, incarnation int32, listener *postgres.Listener) *Adapter {
+func New(config Config, member *lock.Member, listener *postgres.Listener) *Adapter {
 	config.Poll, config.SolrEvery = cmp.Or(config.Poll, DefaultPoll), cmp.Or(config.SolrEvery, DefaultSolrEvery)
-	a := &Adapter{Config: config, incarnation: incarnation, wake: loop.NewSignal()}
+	a := &Adapter{Config: config, member: member, wake: loop.NewSignal()}
 	a.wikiEdits = listener.Subscribe(channel, a.wake)
 	a.pageEdits = listener.Subscribe(pages.Channel, a.wake)
 	a.listEdits = listener.Subscribe(channel, loop.NewSignal())

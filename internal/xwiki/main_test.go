@@ -46,12 +46,16 @@ func newFarm(t testing.TB, pool *pgxpool.Pool) *farm {
 }
 
 // join runs a member with the farm's config as it is now.
-func (f *farm) join(id string) (adapter *Adapter, stop func()) {
+func (f *farm) join(id string) (adapter *Adapter, stop func()) { return f.joinAfter(id, func() {}) }
+
+// joinAfter does something between the member's first report and its joining.
+func (f *farm) joinAfter(id string, meanwhile func()) (adapter *Adapter, stop func()) {
 	member, err := lock.New(f.Pool, lock.Config{ID: id, Lease: time.Minute, Log: f.config.Log})
 	pgtest.Must(f.T, err)
 	listener := postgres.NewListener(f.Pool, f.config.Log)
-	adapter = New(f.config, member.Incarnation(), listener)
+	adapter = New(f.config, member, listener)
 	pgtest.Must(f.T, adapter.Announce(f.T.Context()))
+	meanwhile()
 	stopListening, stopWatching := pgtest.Background(f.T, listener.Run), pgtest.Background(f.T, adapter.Watch)
 	leave := pgtest.Background(f.T, func(ctx context.Context) { member.Run(ctx, adapter.Lead) })
 	return adapter, func() { leave(); stopWatching(); stopListening() }

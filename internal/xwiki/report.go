@@ -16,7 +16,7 @@ import (
 const (
 	// firstAnswer is how long a hung XWiki may delay the worker's start.
 	firstAnswer = 5 * time.Second
-	// deniedPause stays under the three failed logins in five minutes at which XWiki locks an account.
+	// deniedPause keeps one member under the three failed logins in five minutes at which XWiki locks an account.
 	deniedPause = 3 * time.Minute
 
 	schedulerOn = "its XWiki still runs its own scheduler; set scheduler.enabled=false in xwiki.properties and restart it"
@@ -75,29 +75,33 @@ func (r report) mailHold() string {
 type watch struct {
 	answer *bridge.Report // the last that XWiki gave
 	saved  *report
+	pause  time.Duration // before XWiki is asked again
 }
 
 // judge makes a report from XWiki's last answer, if there was one, and from why
-// there is none now. The running JVM knows best; the file says how it will start.
+// there is none now. The running JVM knows best; the file says how the next will start,
+// which runs jobs before it answers.
 func (c Config) judge(answer *bridge.Report, failure error) report {
 	r := report{TimeZone: c.TimeZone, ZoneByFlag: c.TimeZone != ""}
 	away := errors.Is(failure, bridge.ErrDown) || errors.Is(failure, bridge.ErrSilent)
 	if failure != nil && !away {
 		r.Problem = postgres.Text(failure.Error())
 	}
-	var (
-		work settings.Work
-		err  error
-	)
-	switch {
-	case answer != nil:
-		work = answer.Work
+	if answer != nil {
 		zone, unknown := Zone(answer.TimeZone)
 		if unknown == nil {
 			r.TimeZone = cmp.Or(r.TimeZone, zone)
 		} else if r.TimeZone == "" {
 			r.Problem = cmp.Or(r.Problem, fmt.Sprintf("its JVM has the %v; give --xwiki-time-zone", unknown))
 		}
+	}
+	var (
+		work settings.Work
+		err  error
+	)
+	switch {
+	case answer != nil && (c.Properties == "" || !errors.Is(failure, bridge.ErrDown)):
+		work = answer.Work
 	case c.Properties != "":
 		var properties settings.Properties
 		if properties, err = settings.Load(c.Properties); err == nil {
@@ -117,7 +121,7 @@ func (c Config) judge(answer *bridge.Report, failure error) report {
 // where we are to send the mail that this XWiki sends.
 func (a *Adapter) Announce(ctx context.Context) error {
 	_ = a.readWikiIDs(ctx, firstAnswer) // FollowWikis tries again, and says why it failed
-	if _, err := a.report(ctx, firstAnswer); err != nil || !a.Mail {
+	if err := a.report(ctx, firstAnswer); err != nil || !a.Mail {
 		return err
 	}
 	// A bridge that does not work may be mended while we run, and mail is held until then.
@@ -129,11 +133,23 @@ func (a *Adapter) Announce(ctx context.Context) error {
 
 // Watch keeps this member's report current until ctx ends.
 func (a *Adapter) Watch(ctx context.Context) {
-	loop.Sleep(ctx, a.Poll, nil)
-	loop.Run(ctx, a.Log, "report on XWiki", nil, func(ctx context.Context) (time.Duration, error) { return a.report(ctx, postgres.Timeout) })
+	select {
+	case <-a.member.Joined():
+	case <-ctx.Done():
+	}
+	// The first report counts only from now, and a mirror with triggers would sleep past that.
+	postgres.Persist(ctx, a.Log, "wake the mirror", func(ctx context.Context) error {
+		_, err := a.Tables.Pool.Exec(ctx, "NOTIFY "+channel)
+		return err
+	})
+	loop.Sleep(ctx, a.watch.pause, nil)
+	loop.Run(ctx, a.Log, "report on XWiki", nil, func(ctx context.Context) (time.Duration, error) {
+		err := a.report(ctx, postgres.Timeout)
+		return a.watch.pause, err
+	})
 }
 
-func (a *Adapter) report(ctx context.Context, patience time.Duration) (wait time.Duration, err error) {
+func (a *Adapter) report(ctx context.Context, patience time.Duration) error {
 	failure := errNoCredentials
 	if a.Bridge != nil {
 		asking, cancel := context.WithTimeout(ctx, patience)
@@ -146,16 +162,16 @@ func (a *Adapter) report(ctx context.Context, patience time.Duration) (wait time
 			}
 		}
 	}
-	if wait = 2 * a.Poll; errors.Is(failure, bridge.ErrDenied) {
-		wait = deniedPause
+	if a.watch.pause = 2 * a.Poll; errors.Is(failure, bridge.ErrDenied) {
+		a.watch.pause = deniedPause
 	}
 	r := a.judge(a.watch.answer, failure)
 	if a.watch.saved != nil && *a.watch.saved == r {
-		return wait, nil
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
 	defer cancel()
-	_, err = a.Tables.Pool.Exec(ctx, `
+	_, err := a.Tables.Pool.Exec(ctx, `
 		WITH forgotten AS (
 		    DELETE FROM soloist.xwiki_reports r
 		    WHERE reported_at < now() - interval '1 day' AND incarnation <> $1
@@ -164,9 +180,9 @@ func (a *Adapter) report(ctx context.Context, patience time.Duration) (wait time
 		)
 		INSERT INTO soloist.xwiki_reports (incarnation, report) VALUES ($1, $2)
 		ON CONFLICT (incarnation) DO UPDATE SET (reported_at, report) = (now(), $2)
-		RETURNING pg_notify($3, '')`, a.incarnation, r, channel)
+		RETURNING pg_notify($3, '')`, a.member.Incarnation(), r, channel)
 	if err == nil {
 		a.watch.saved = &r
 	}
-	return wait, err
+	return err
 }

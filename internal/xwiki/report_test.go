@@ -28,6 +28,9 @@ func TestWhatAMemberMakesOfItsXWiki(t *testing.T) {
 		{Config{TimeZone: "UTC"}, scheduling, bridge.ErrSilent, report{Scheduler: true, TimeZone: "UTC", ZoneByFlag: true}},
 		{Config{Properties: on}, &bridge.Report{TimeZone: "UTC"}, nil, report{TimeZone: "UTC"}},
 		{Config{Properties: on}, nil, bridge.ErrDown, report{Scheduler: true, Scan: true, LiveMail: true}},
+		{Config{Properties: on}, &bridge.Report{TimeZone: "UTC"}, bridge.ErrDown, report{Scheduler: true, Scan: true, LiveMail: true, TimeZone: "UTC"}},
+		{Config{Properties: on}, &bridge.Report{TimeZone: "UTC"}, bridge.ErrSilent, report{TimeZone: "UTC"}},
+		{Config{}, scheduling, bridge.ErrDown, report{Scheduler: true, TimeZone: "Etc/GMT-1"}},
 		{Config{Properties: off}, nil, bridge.ErrDenied, report{Problem: bridge.ErrDenied.Error()}},
 		{Config{}, nil, bridge.ErrDown, report{}},
 		{Config{}, nil, errors.New("no page"), report{Unknown: "no page", Problem: "no page"}},
@@ -63,6 +66,25 @@ func TestPagesAreHeldWhileAnyXWikiSchedules(t *testing.T) {
 	f.awaitPages(page + "Asia/Tokyo held")
 	x.SetScheduler(false)
 	f.awaitPages(page + "Asia/Tokyo")
+}
+
+func TestTheHoldOfANewMemberNeedsNoPolling(t *testing.T) {
+	t.Parallel()
+	f := newFarm(t, pgtest.Pool(t))
+	f.config.Poll = noPolling
+	f.install()
+	f.Save(xwikitest.Job("xwiki:Jobs.A", nightly, "Normal"))
+	f.join("a")
+	f.awaitPages("xwiki:Jobs.A 0 0 2 * * ? normal Europe/Paris")
+
+	f.config.Properties = "/dev/null"
+	const page = "xwiki:Jobs.A 0 0 * * * ? normal Europe/Paris"
+	f.joinAfter("b", func() {
+		// Once this edit has arrived, the mirror has been woken by b's report too.
+		f.Save(xwikitest.Job("xwiki:Jobs.A", hourly, "Normal"))
+		f.awaitPages(page)
+	})
+	f.awaitPages(page + " held")
 }
 
 func TestAnImportedPageDoesNotRunWhileAnotherXWikiSchedules(t *testing.T) {
