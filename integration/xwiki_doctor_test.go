@@ -16,7 +16,7 @@ func TestTheDoctorExaminesXWikiBeforeTheFirstStart(t *testing.T) {
 	x := xwikitest.Start(t)
 	database := pgtest.Shared(t).EmptyDatabase(t)
 	sound := beside(x, xwikitest.Password)
-	expectDiagnoses(t, database, sound, `problem xwiki: XWiki's tables are not in this database under schema "public"; see --xwiki-db`)
+	expectDiagnoses(t, database, sound, `problem xwiki: XWiki's tables are not in this database under schema "public"; check --database-url, --xwiki-db`)
 
 	db := xwikitest.Database{T: t, Pool: pgtest.Open(t, database)}
 	db.CreateWiki("xwiki")
@@ -39,7 +39,8 @@ func TestTheDoctorFindsWhatXWikiStillDoes(t *testing.T) {
 	t.Parallel()
 	xa, xb, solr := xwikitest.Start(t), xwikitest.Start(t), startSolr(t)
 	c := newCluster(t, patientLease)
-	xwikitest.Database{T: t, Pool: c.db}.CreateWiki("xwiki")
+	db := xwikitest.Database{T: t, Pool: c.db}
+	db.CreateWiki("xwiki")
 	xa.SetScheduler(true)
 	everything := slices.Concat(beside(xa, xwikitest.Password), solr.Flags, []string{
 		"--osv", serveStandIn(t, standin.NewOSV()),
@@ -57,7 +58,10 @@ func TestTheDoctorFindsWhatXWikiStillDoes(t *testing.T) {
 	pgtest.Await(t, "the members' flags", func() bool { return c.rows("member_settings") == 2 })
 	const held = "mirrored pages are held: member a: its XWiki still runs its own scheduler"
 	b.cli("", "doctor").says(t, 1, held)
+	db.Save(xwikitest.Job("xwiki:Jobs.Bad", "every day", "Normal"))
+	c.awaitSome("pages")
 	expectDiagnoses(t, c.url, slices.Concat(beside(xb, xwikitest.Password), solr.Flags, []string{"--solr-core-prefix", "other"}),
-		"warning flags: --xwiki-public-url is https://wiki.example.com on b and left out on a", "problem xwiki: "+held,
+		"warning flags: --xwiki-public-url is https://wiki.example.com on b and left out on a",
+		"problem pages: edit or delete it in XWiki", "problem xwiki: "+held,
 		"problem xwiki: no core other_"+xwikitest.Extensions, "problem xwiki: no core other_"+xwikitest.Events)
 }

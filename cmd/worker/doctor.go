@@ -110,7 +110,7 @@ func (c *serveCommand) probes(client *fetch.Client) (probes []doctor.Probe, err 
 	cores, err := c.openSolr()
 	if cores != nil {
 		for _, core := range []solr.Core{cores.Extensions, cores.Events} {
-			add("xwiki", core.Check, "Solr has the core "+core.String(), "check Solr, and its address and password in --solr-url")
+			add("xwiki", core.Check, "Solr has the core "+core.String(), "the worker needs the Solr that solr.remote.baseURL names in xwiki.properties")
 		}
 	}
 	return probes, err

@@ -143,7 +143,11 @@ func (e *examination) pages(ctx context.Context, pool *pgxpool.Pool, members []m
 		page := row.Page()
 		if page.Error != "" {
 			if len(*e) == before {
-				e.add("pages", Problem, "%s is invalid: %s; edit or delete it", pages.Subject(page.ID), page.Error)
+				remedy := "edit or delete it"
+				if page.Owner != "" {
+					remedy += " in " + page.Owner
+				}
+				e.add("pages", Problem, "%s is invalid: %s; %s", pages.Subject(page.ID), page.Error, remedy)
 			}
 			return nil
 		}

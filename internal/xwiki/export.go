@@ -59,7 +59,7 @@ func (im *Import) Read(name string, file *io.SectionReader) ([]pages.Definition,
 	var definitions []pages.Definition
 	for _, j := range jobs {
 		d := j.definition(im.Wiki)
-		if d.TimeZone = im.TimeZone; d.Cron == "" && d.Status == pages.Unscheduled {
+		if d.TimeZone = im.TimeZone; j.isBlank() {
 			im.Blank = append(im.Blank, d.ID)
 		} else {
 			definitions = append(definitions, d)

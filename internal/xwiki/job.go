@@ -22,6 +22,11 @@ var wikiStatus = map[pages.Status]string{pages.Normal: "Normal", pages.Paused: "
 // job is the first job object of a wiki page, as XWiki stores it.
 type job struct{ Page, Name, Cron, Status string }
 
+// isBlank is true of a job that nobody has set up. It is no page of ours, where it would be invalid.
+func (j job) isBlank() bool {
+	return strings.TrimSpace(j.Cron) == "" && j.Status != wikiStatus[pages.Normal] && j.Status != wikiStatus[pages.Paused]
+}
+
 // definition has no time zone yet.
 func (j job) definition(wiki string) pages.Definition {
 	reference := wiki + ":" + j.Page

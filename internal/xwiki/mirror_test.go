@@ -58,14 +58,14 @@ func TestEditsOfPagesAndWikisArrive(t *testing.T) {
 func TestAPageIsItsFirstJobObject(t *testing.T) {
 	t.Parallel()
 	f := newFarm(t, pgtest.Pool(t))
-	f.Save(xwikitest.Job("xwiki:Jobs.Two", nightly, "Normal"), xwikitest.Job("xwiki:Jobs.Bad", "every day", "Normal"))
+	f.Save(xwikitest.Job("xwiki:Jobs.Two", nightly, "Normal"), xwikitest.Job("xwiki:Jobs.Bad", "every day", "Normal"), xwikitest.Job("xwiki:Jobs.Blank", " ", "None"))
 	f.In("xwiki", func(batch *pgx.Batch) {
 		batch.Queue("INSERT INTO xwikidoc VALUES (1, 'Jobs.Two', 1, '9.1', ''), (2, 'Jobs.Bare', 0, '1.1', '')")
 		batch.Queue("INSERT INTO xwikiobjects VALUES (1, 1, 'Jobs.Two', $1), (2, 0, 'Jobs.Bare', $1), (3, 0, 'Jobs.Orphan', $1)", jobClass)
-		batch.Queue("INSERT INTO xwikistrings VALUES (1, 'cron', $1), (2, 'cron', NULL)", hourly)
+		batch.Queue("INSERT INTO xwikistrings VALUES (1, 'cron', $1), (2, 'cron', NULL), (2, 'status', 'Paused')", hourly)
 	})
 	f.join("a")
-	f.awaitPages("xwiki:Jobs.Bad every day normal Europe/Paris", "xwiki:Jobs.Bare  none Europe/Paris", "xwiki:Jobs.Two 0 0 2 * * ? normal Europe/Paris")
+	f.awaitPages("xwiki:Jobs.Bad every day normal Europe/Paris", "xwiki:Jobs.Bare  paused Europe/Paris", "xwiki:Jobs.Two 0 0 2 * * ? normal Europe/Paris")
 	if bad := f.page("xwiki:Jobs.Bad"); !strings.HasPrefix(bad.Error, "cron: ") {
 		t.Errorf("its error is %q", bad.Error)
 	}

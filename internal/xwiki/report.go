@@ -20,7 +20,7 @@ const (
 	deniedPause = 3 * time.Minute
 
 	schedulerOn = "its XWiki still runs its own scheduler; set scheduler.enabled=false in xwiki.properties and restart it"
-	scanOn      = "its XWiki still runs its own security scan; set extension.security.scan.enabled=false in xwiki.properties and restart it"
+	scanOn      = "its XWiki still runs its own security scan; set extension.security.scan.enabled=false in xwiki.properties, or turn it off in XWiki's administration"
 )
 
 var liveMailOn = fmt.Sprintf("its XWiki still sends live mail itself; set notifications.emails.live.graceTime=%d or more in xwiki.properties and restart it",

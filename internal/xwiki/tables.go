@@ -56,7 +56,7 @@ func (t Tables) Table(wiki, table string) string {
 }
 
 func (t Tables) noTables(wiki string) error {
-	return fmt.Errorf("%w under schema %q; see --xwiki-db and --xwiki-db-prefix", ErrNoTables, t.Schema(wiki))
+	return fmt.Errorf("%w under schema %q; check --database-url, --xwiki-db and --xwiki-db-prefix", ErrNoTables, t.Schema(wiki))
 }
 
 // find looks for a wiki's tables without leaving an error in PostgreSQL's log.
@@ -129,7 +129,7 @@ func (t Tables) jobs(ctx context.Context, wikis []Wiki) (map[string]*reading, er
 		_, err := pgx.ForEachRow(rows, []any{&schema, &j.Page, &j.Name, &j.Cron, &j.Status, &failure}, func() error {
 			if r := bySchema[schema]; failure != "" {
 				r.failure = failure
-			} else if j.Page != jobTemplate {
+			} else if j.Page != jobTemplate && !j.isBlank() {
 				r.jobs = append(r.jobs, j)
 			}
 			return nil

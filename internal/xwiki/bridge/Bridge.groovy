@@ -83,7 +83,7 @@ class SoloistBridge {
       throw new SoloistRefusal('XWiki took the call for a guest\'s: --xwiki-user or --xwiki-password is wrong', 'denied')
     }
     if (!Utils.getComponent(AuthorizationManager).hasAccess(Right.PROGRAM, user, null)) {
-      throw new SoloistRefusal("$user has no programming right")
+      throw new SoloistRefusal("$user has no programming right; grant it in the main wiki's administration")
     }
     // Like the header of XWiki's REST replies, the token is of no use to another site, which cannot read it.
     def csrf = Utils.getComponent(CSRFToken)
@@ -269,7 +269,7 @@ class SoloistBridge {
     try {
       jobClass = Class.forName(className, false, loader())
     } catch (ClassNotFoundException ignored) {
-      throw new SoloistRefusal("the job class '$className' is not installed in this XWiki")
+      throw new SoloistRefusal("the job class '$className' is not installed in this XWiki; install its extension on the whole farm, or unschedule the page")
     }
     if (!Job.isAssignableFrom(jobClass)) {
       throw new SoloistRefusal("the job class '$className' is not a Quartz job")

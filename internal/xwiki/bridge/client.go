@@ -167,7 +167,7 @@ func (c *Client) call(ctx context.Context, form url.Values) (reply, error) {
 	request.Header.Set("User-Agent", "soloist")
 	response, err := c.http.Do(request)
 	if errors.Is(err, syscall.ECONNREFUSED) {
-		return reply{}, fmt.Errorf("%w: it refused the connection", ErrDown)
+		return reply{}, fmt.Errorf("%w: the connection was refused; start it, or mend --app-url", ErrDown)
 	}
 	if err != nil {
 		return reply{}, fmt.Errorf("%w: %w", ErrSilent, errors.Unwrap(err))

@@ -47,7 +47,7 @@ func (p Properties) load(path string, budget *int) error {
 	}
 	data, err := bounded.File(path, MaxFileBytes)
 	if err != nil {
-		return fmt.Errorf("cannot read %s: %w", path, err)
+		return unreadable(path, err)
 	}
 	entries, err := parse(data)
 	if err != nil {
@@ -67,6 +67,16 @@ func (p Properties) load(path string, budget *int) error {
 		}
 	}
 	return nil
+}
+
+func unreadable(path string, err error) error {
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		err = failure.Err // it would name the path again
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("cannot read %s: %w; add the worker's user to the group of XWiki's files", path, err)
+	}
+	return fmt.Errorf("cannot read %s: %w", path, err)
 }
 
 type entry struct{ key, value string }

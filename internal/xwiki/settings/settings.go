@@ -34,7 +34,7 @@ func (p Properties) MemberID() (string, error) {
 	}
 	id, err := bounded.File(path, maxIDFileBytes)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return "", fmt.Errorf("cannot read %s: %w", path, err)
+		return "", unreadable(path, err)
 	}
 	return strings.TrimSpace(strings.TrimPrefix(string(id), "\uFEFF")), nil
 }

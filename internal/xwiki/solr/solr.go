@@ -93,7 +93,7 @@ func post[Doc, Body any](ctx context.Context, c Core, path string, body Body) (r
 	}
 	switch {
 	case errors.Is(err, fetch.ErrNotFound):
-		return r, fmt.Errorf("%s has no core %s; is --solr-core-prefix XWiki's solr.remote.corePrefix?", c.site, c.name)
+		return r, fmt.Errorf("%s has no core %s; check --solr-url and --solr-core-prefix", c.site, c.name)
 	case err != nil:
 		return r, err
 	case json.Unmarshal(data, &r) != nil || r.Header == nil:
