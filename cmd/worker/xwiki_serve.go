@@ -151,7 +151,7 @@ func (f *xwikiFlags) wire(ctx context.Context, n *node) (err error) {
 			return pgx.BeginFunc(ctx, n.pool, func(tx pgx.Tx) error { return n.tasks.Request(ctx, tx, index.CleanupTask) })
 		})
 	})
-	n.duties = append(n.duties, adapter.Lead)
+	n.duties = append(n.duties, adapter.Mirror)
 	if config.Solr != nil {
 		n.duties = append(n.duties, adapter.Publish, adapter.CarryMail)
 	}

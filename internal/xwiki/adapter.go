@@ -20,8 +20,6 @@ package xwiki
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"log/slog"
 	"net/url"
 	"sync"
@@ -32,7 +30,6 @@ import (
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/internal/xwiki/bridge"
 	"github.com/soloist/soloist/internal/xwiki/solr"
-	"github.com/soloist/soloist/jobs/action"
 	"github.com/soloist/soloist/lock"
 	"github.com/soloist/soloist/pages"
 )
@@ -40,8 +37,8 @@ import (
 // Owner is the owner of mirrored pages.
 const Owner = "XWiki"
 
-// DefaultPoll is how often wikis without triggers are read, at the least.
-const DefaultPoll = 2 * time.Second
+// defaultPoll is how often wikis without triggers are read, at the least.
+const defaultPoll = 2 * time.Second
 
 // Config says where XWiki is. Tables and Log are required.
 type Config struct {
@@ -54,19 +51,20 @@ type Config struct {
 	TimeZone string
 	// Scan and Mail say that we do this work, so that XWiki should not.
 	Scan, Mail bool
-	// Solr is required for Publish and CarryMail. SolrEvery paces them; left out: DefaultSolrEvery.
+	// Solr is required for Publish and CarryMail. SolrEvery paces them; left out: 15 s.
 	Solr      *solr.Cores
 	SolrEvery time.Duration
 	// Grace is how long after its date an event's mail is due.
 	Grace time.Duration
 	// PublicURL is the root for links in mail, or nil for none.
 	PublicURL *url.URL
-	// Poll paces every other loop. Left out: DefaultPoll.
+	// Poll paces every other loop. Left out: 2 s.
 	Poll time.Duration
 	Log  *slog.Logger
 }
 
-// Adapter is one process's tie to its XWiki.
+// Adapter is one process's tie to its XWiki. Every member runs Watch and
+// FollowWikis. The singleton adds Mirror and, with Solr, Publish and CarryMail.
 type Adapter struct {
 	Config
 	member    *lock.Member
@@ -78,75 +76,16 @@ type Adapter struct {
 	wake      loop.Signal // the mirror's
 	wikiEdits *postgres.Subscription
 	pageEdits *postgres.Subscription
-	// leading keeps the mirror of a new term behind that of the last.
-	leading sync.Mutex
+	// mirroring keeps the mirror of a new term behind that of the last.
+	mirroring sync.Mutex
 }
 
 // New subscribes to the listener, and starts nothing.
 func New(config Config, member *lock.Member, listener *postgres.Listener) *Adapter {
-	config.Poll, config.SolrEvery = cmp.Or(config.Poll, DefaultPoll), cmp.Or(config.SolrEvery, DefaultSolrEvery)
+	config.Poll, config.SolrEvery = cmp.Or(config.Poll, defaultPoll), cmp.Or(config.SolrEvery, defaultSolrEvery)
 	a := &Adapter{Config: config, member: member, wake: loop.NewSignal()}
 	a.wikiEdits = listener.Subscribe(channel, a.wake)
 	a.pageEdits = listener.Subscribe(pages.Channel, a.wake)
 	a.listEdits = listener.Subscribe(channel, loop.NewSignal())
 	return a
-}
-
-var errNoCredentials = errors.New("there are no credentials for the bridge; start the member with --xwiki-user and --xwiki-password")
-
-// target holds back a tick that the scheduler claimed before the mirror had seen
-// its page stopped in the wiki, as when the workers come back after a while.
-func (c Config) target(a *pages.XWikiAction, isTick bool) bridge.Target {
-	return bridge.Target{Page: a.Page, Version: func(ctx context.Context) (string, error) {
-		h, err := c.Tables.head(ctx, a.Page)
-		if isTick && h.Version != "" && h.Status != wikiStatus[pages.Normal] {
-			err = notStarted{errors.New("the page is no longer scheduled in its wiki")}
-		}
-		return h.Version, err
-	}}
-}
-
-// notStarted has the scheduler start a run again shortly.
-type notStarted struct{ error }
-
-func (notStarted) Unwrap() error { return action.ErrNotStarted }
-
-// Do carries out an xwiki action.
-func (c Config) Do(ctx context.Context, a *pages.XWikiAction, run action.Run) (output string, err error) {
-	if c.Bridge == nil {
-		return "", errNoCredentials
-	}
-	if err := c.checkNoXWikiSchedules(ctx); err != nil {
-		return "", err
-	}
-	output, err = c.Bridge.Run(ctx, c.target(a, !run.Triggered && run.Page == pageID(a.Page)), run)
-	if errors.Is(err, bridge.ErrDown) {
-		err = notStarted{err}
-	}
-	return output, err
-}
-
-// checkNoXWikiSchedules is for the pages that no hold reaches: imported ones, and those written by hand.
-func (c Config) checkNoXWikiSchedules(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
-	defer cancel()
-	known, err := c.Tables.cluster(ctx)
-	if err != nil {
-		return notStarted{err}
-	}
-	if hold := known.first(report.jobHold); hold != "" {
-		return errors.New(hold)
-	}
-	return nil
-}
-
-// SetStatus saves a mirrored page's status in its wiki. It is for pages.Store.Owners.
-func (c Config) SetStatus(ctx context.Context, page pages.Page, status pages.Status) error {
-	if c.Bridge == nil {
-		return errNoCredentials
-	}
-	if page.Action.XWiki == nil {
-		return errors.New("its action was changed by SQL; try again when the mirror has put it back")
-	}
-	return c.Bridge.SetStatus(ctx, c.target(page.Action.XWiki, false), wikiStatus[status])
 }

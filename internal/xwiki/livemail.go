@@ -199,11 +199,9 @@ func (a *Adapter) releaseMail(ctx context.Context, term *lock.Term) error {
 		if err := a.Solr.Events.Update(ctx, changes); err != nil {
 			return err
 		}
-		err = term.Tx(ctx, func(tx pgx.Tx) error {
-			_, err := tx.Exec(ctx, `
-				UPDATE soloist.xwiki_deliveries SET released_at = now()
-				WHERE (event, user_id) IN (SELECT * FROM jsonb_to_recordset($1) AS d(event text, user_id text))`, sent)
-			return err
+		err = term.Batch(ctx, func(b *pgx.Batch) {
+			b.Queue(`UPDATE soloist.xwiki_deliveries SET released_at = now()
+			         WHERE (event, user_id) IN (SELECT * FROM jsonb_to_recordset($1) AS d(event text, user_id text))`, sent)
 		})
 		if err != nil {
 			return err

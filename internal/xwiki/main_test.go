@@ -57,7 +57,7 @@ func (f *farm) joinAfter(id string, meanwhile func()) (adapter *Adapter, stop fu
 	pgtest.Must(f.T, adapter.Announce(f.T.Context()))
 	meanwhile()
 	stopListening, stopWatching := pgtest.Background(f.T, listener.Run), pgtest.Background(f.T, adapter.Watch)
-	leave := pgtest.Background(f.T, func(ctx context.Context) { member.Run(ctx, adapter.Lead) })
+	leave := pgtest.Background(f.T, func(ctx context.Context) { member.Run(ctx, adapter.Mirror) })
 	return adapter, func() { leave(); stopWatching(); stopListening() }
 }
 

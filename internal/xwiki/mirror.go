@@ -45,10 +45,10 @@ type mirror struct {
 	rereadAt time.Time
 }
 
-// Lead mirrors job pages until ctx ends. It is a lock.Duty.
-func (a *Adapter) Lead(ctx context.Context, term *lock.Term) {
-	a.leading.Lock()
-	defer a.leading.Unlock()
+// Mirror mirrors job pages until ctx ends. It is a lock.Duty.
+func (a *Adapter) Mirror(ctx context.Context, term *lock.Term) {
+	a.mirroring.Lock()
+	defer a.mirroring.Unlock()
 	m := &mirror{Adapter: a, term: term, problems: map[string][]string{}}
 	loop.Run(ctx, a.Log, "mirror XWiki's job pages", a.wake, m.step)
 }

@@ -17,7 +17,7 @@ const (
 // largeFarm has triggers, a server of its own with fsync on, and 500 other pages in each wiki.
 func largeFarm(b *testing.B, server *pgtest.Server) *farm {
 	f := newFarm(b, pgtest.Open(b, server.Database(b)))
-	f.config.Poll = DefaultPoll
+	f.config.Poll = defaultPoll
 	for w := range benchWikis {
 		wiki := "xwiki"
 		if w > 0 {
@@ -74,7 +74,7 @@ func BenchmarkMirror(b *testing.B) {
 		time.Sleep(time.Second)
 		pgtest.Exec(b, admin, "CREATE EXTENSION IF NOT EXISTS pg_stat_statements; SELECT pg_stat_statements_reset()")
 		for b.Loop() {
-			time.Sleep(idlePolls * DefaultPoll)
+			time.Sleep(idlePolls * defaultPoll)
 		}
 		calls := pgtest.Value[float64](b, admin, "SELECT coalesce(sum(calls), 0)::float FROM pg_stat_statements WHERE query ~* 'xwiki|soloist.pages'")
 		b.ReportMetric(calls/b.Elapsed().Seconds(), "statements/s")

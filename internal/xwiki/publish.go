@@ -44,11 +44,9 @@ func (a *Adapter) publish(ctx context.Context, term *lock.Term) error {
 	p := planPublication(known, docs, claims, time.Now())
 	// Claims are saved before the write and dropped after it, so that none is lost in between.
 	if len(p.changes) > 0 || len(p.claimed) > 0 {
-		err = term.Tx(ctx, func(tx pgx.Tx) error {
-			_, err := tx.Exec(ctx, `
-				INSERT INTO soloist.xwiki_published SELECT * FROM jsonb_populate_recordset(NULL::soloist.xwiki_published, $1)
-				ON CONFLICT (id) DO UPDATE SET (findings, installed) = (excluded.findings, excluded.installed)`, append([]claim{}, p.claimed...))
-			return err
+		err = term.Batch(ctx, func(b *pgx.Batch) {
+			b.Queue(`INSERT INTO soloist.xwiki_published SELECT * FROM jsonb_populate_recordset(NULL::soloist.xwiki_published, $1)
+			         ON CONFLICT (id) DO UPDATE SET (findings, installed) = (excluded.findings, excluded.installed)`, append([]claim{}, p.claimed...))
 		})
 	}
 	if err == nil {
@@ -57,10 +55,7 @@ func (a *Adapter) publish(ctx context.Context, term *lock.Term) error {
 	if err != nil || len(p.released) == 0 {
 		return err
 	}
-	return term.Tx(ctx, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, "DELETE FROM soloist.xwiki_published WHERE id = ANY ($1)", p.released)
-		return err
-	})
+	return term.Batch(ctx, func(b *pgx.Batch) { b.Queue("DELETE FROM soloist.xwiki_published WHERE id = ANY ($1)", p.released) })
 }
 
 // publication is the writes that bring Solr in line with the index. It deletes no document.

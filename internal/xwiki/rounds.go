@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// DefaultSolrEvery is how often the events core is read.
-	DefaultSolrEvery = 15 * time.Second
+	// defaultSolrEvery is how often the events core is read.
+	defaultSolrEvery = 15 * time.Second
 	// publishRounds slows the extension index down, since a round reads all of it.
 	publishRounds = 4
 	roundTimeout  = 10 * time.Minute
@@ -36,11 +36,9 @@ func (a *Adapter) solrRounds(ctx context.Context, term *lock.Term, action string
 		}
 		ctx, cancel = context.WithTimeout(leading, postgres.Timeout)
 		defer cancel()
-		err := term.Tx(ctx, func(tx pgx.Tx) error {
-			_, err := tx.Exec(ctx, `
-				INSERT INTO soloist.xwiki_solr SELECT $1, max(number), $2 FROM soloist.terms
-				ON CONFLICT (action) DO UPDATE SET (term, problem) = (excluded.term, $2)`, action, problem)
-			return err
+		err := term.Batch(ctx, func(b *pgx.Batch) {
+			b.Queue(`INSERT INTO soloist.xwiki_solr VALUES ($1, $2, $3)
+			         ON CONFLICT (action) DO UPDATE SET (term, problem) = ($2, $3)`, action, term.Number, problem)
 		})
 		if err != nil {
 			return 0, err
