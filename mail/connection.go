@@ -20,6 +20,8 @@ const (
 	dotTimeout  = 10 * time.Minute
 	quitTimeout = time.Second
 
+	codeOK           = 250
+	codeSendData     = 354
 	codeClosing      = 421
 	codeAuthRequired = 530
 )
@@ -42,8 +44,8 @@ type result struct {
 	reason  string
 }
 
-// connection is a session with the relay that is opened when needed. It speaks
-// the commands one by one, since what a failure means depends on its stage.
+// connection is a session with the relay that is opened when needed. It reads
+// the replies one by one, since what a failure means depends on its stage.
 type connection struct {
 	relay   *Relay
 	session *smtp.Client
@@ -82,7 +84,8 @@ func (c *connection) send(ctx, cutOff context.Context, to string, message []byte
 	}
 	defer context.AfterFunc(cutOff, hangUp)()
 	_ = socket.SetDeadline(time.Now().Add(dotTimeout)) // a closed socket fails below
-	err := data.Close()
+	_ = data.Close()                                   // and so does a failed write
+	_, _, err := c.session.Text.ReadResponse(codeOK)
 	if err == nil {
 		return result{outcome: accepted}
 	}
@@ -95,20 +98,36 @@ func (c *connection) send(ctx, cutOff context.Context, to string, message []byte
 
 // begin sends all but the final dot. It returns nil and why, if that fails.
 func (c *connection) begin(to string, message []byte) (io.WriteCloser, result) {
-	from := c.relay.From.Mailbox()
-	_ = c.socket.SetDeadline(time.Now().Add(commandTimeout)) // a closed socket fails below
+	if strings.ContainsAny(to, "\r\n") {
+		return nil, result{refused, "the address holds a line break"}
+	}
+	from, options := c.relay.From.Mailbox(), ""
 	// Asking for SMTPUTF8 needlessly makes some relays bounce mail that the next hop could take.
-	c.session.SkipSMTPUTF8(!strings.ContainsFunc(from+to, func(r rune) bool { return r > unicode.MaxASCII }))
-	if err := c.session.Mail("<" + from + ">"); err != nil {
+	if strings.ContainsFunc(from+to, func(r rune) bool { return r > unicode.MaxASCII }) && c.offers("SMTPUTF8") {
+		options = " BODY=8BITMIME SMTPUTF8"
+	}
+	sender, recipient, content := "MAIL FROM:<"+from+">"+options+"\r\n", "RCPT TO:<"+to+">\r\n", "DATA\r\n"
+	if c.offers("PIPELINING") { // one round trip for the three
+		sender, recipient, content = sender+recipient+content, "", ""
+	}
+	_ = c.socket.SetDeadline(time.Now().Add(commandTimeout)) // a closed socket fails below
+	if _, err := c.exchange(sender, codeOK); err != nil {
 		r, _ := classify("the sender", err)
 		return nil, result{interrupted, r.reason} // it is the same for every mail
 	}
-	if err := c.session.Rcpt("<" + to + ">"); err != nil {
+	if _, err := c.exchange(recipient, codeOK/10); err != nil {
 		r, _ := classify("the recipient", err)
+		if content == "" && r.outcome != interrupted {
+			if code, _ := c.exchange("", 0); code < 400 { // RFC 2920 lets it ask for the mail all the same
+				_ = c.socket.Close()
+			}
+		}
 		return nil, r
 	}
-	data, err := c.session.Data()
+	var data io.WriteCloser
+	_, err := c.exchange(content, codeSendData)
 	if err == nil {
+		data = c.session.Text.DotWriter()
 		_, err = data.Write(message)
 	}
 	if err != nil {
@@ -116,6 +135,21 @@ func (c *connection) begin(to string, message []byte) (io.WriteCloser, result) {
 		return nil, r
 	}
 	return data, result{}
+}
+
+func (c *connection) offers(extension string) bool {
+	offered, _ := c.session.Extension(extension)
+	return offered
+}
+
+// exchange writes commands, if any, and reads one reply, whose code must begin with want.
+func (c *connection) exchange(commands string, want int) (code int, err error) {
+	text := c.session.Text
+	_, _ = text.W.WriteString(commands) // Flush reports it
+	if err = text.W.Flush(); err == nil {
+		code, _, err = text.ReadResponse(want)
+	}
+	return code, err
 }
 
 func classify(what string, err error) (r result, replied bool) {
