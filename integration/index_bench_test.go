@@ -186,4 +186,19 @@ func measureIndex(b *testing.B, subject string, size, advisories int) {
 	m.timeRoutes(b, row, subject, "GET /extensions", "GET /extensions?q=app", "GET /extensions?q=topic999&limit=1", "GET /extensions?q=shows+app+topic999&limit=1",
 		"GET /extensions?q=zebra", "GET /extensions?installed=true&wiki=sales", "GET /extensions?installed=false",
 		"GET /upgrades", "GET /vulnerabilities", "GET /index")
+	m.timeViews(b, row, subject, "/extensions", "/upgrades", "/findings")
+}
+
+// timeViews is timeRoutes for the admin page.
+func (m *member) timeViews(b *testing.B, row, subject string, views ...string) {
+	cookie := m.cookie(token)
+	for _, view := range views {
+		recordTimes(b, row+"admin page "+view, subject, sample(15, func() time.Duration {
+			began := time.Now()
+			if got := m.visit("GET "+view, cookie, nil); got.status != http.StatusOK {
+				b.Fatalf("%s answers %d: %s", view, got.status, got.body)
+			}
+			return time.Since(began)
+		})...)
+	}
 }

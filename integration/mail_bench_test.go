@@ -183,6 +183,7 @@ func BenchmarkMailScale(b *testing.B) {
 			SELECT 'live', id, email, 'sent', now() FROM soloist.users, generate_series(1, 10)`)
 		pgtest.Exec(b, c.db, "VACUUM ANALYZE")
 		a.timeRoutes(b, row, subject, "GET /cluster", "GET /users/u7", "GET /mails", "GET /mails?state=pending", "GET /mails?state=failed", "GET /mails?user=u7", "POST /mails/retry")
+		a.timeViews(b, row, subject, "/mail", "/mail?state=pending")
 		a.stop(syscall.SIGTERM)
 	}
 }
