@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/soloist/soloist/internal/pgtest"
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/jobs"
@@ -41,6 +43,18 @@ func (s *starts) add(tick time.Time) {
 	}
 }
 
+// serve starts an app that records the calls of ticks, and returns its URL.
+func (s *starts) serve(b *testing.B) string {
+	app := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/tick" {
+			tick, _ := time.Parse(time.RFC3339, r.Header.Get("Soloist-Scheduled-At"))
+			s.add(tick)
+		}
+	}))
+	b.Cleanup(app.Close)
+	return app.URL
+}
+
 func (s *starts) await(b *testing.B) []time.Duration {
 	select {
 	case <-s.done:
@@ -67,11 +81,13 @@ func (s *starts) firstTick() time.Time {
 
 // insertPages makes n pages that tick together.
 func (s *starts) insertPages(b *testing.B, c *cluster, n int) {
-	pgtest.Exec(b, c.db, `
-		INSERT INTO soloist.pages (id, cron, action)
-		SELECT 'Space.Page' || n, $2, '{"http": {"url": "/"}}' FROM generate_series(1, $1) n`, n, fmt.Sprintf("*/%.0f * * * * ?", s.period.Seconds()))
-	pgtest.Exec(b, c.db, "VACUUM ANALYZE soloist.pages, soloist.schedules")
-	pgtest.Exec(b, c.db, "UPDATE soloist.schedules SET next_at = $1", s.firstTick())
+	pgtest.Must(b, pgx.BeginFunc(b.Context(), c.db, func(tx pgx.Tx) error {
+		pgtest.Exec(b, tx, `
+			INSERT INTO soloist.pages (id, cron, action)
+			SELECT 'Space.Tick' || n, $2, '{"http": {"url": "/tick"}}' FROM generate_series(1, $1) n`, n, fmt.Sprintf("*/%.0f * * * * ?", s.period.Seconds()))
+		_, err := tx.Exec(b.Context(), "UPDATE soloist.schedules SET next_at = $1 WHERE page LIKE 'Space.Tick%'", s.firstTick())
+		return err
+	}))
 }
 
 // inProcess runs n jobs that do nothing, with a slot for each.
@@ -144,21 +160,19 @@ func BenchmarkBurst(b *testing.B) {
 	}
 
 	const calls = 2000
-	compare(b, "HTTP", func(b *testing.B, subject string, p *peer) {
+	overHTTP := func(b *testing.B, subject string, p *peer) {
 		s := newStarts(4*time.Second, bursts*calls)
-		app := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-			tick, _ := time.Parse(time.RFC3339, r.Header.Get("Soloist-Scheduled-At"))
-			s.add(tick)
-		}))
-		b.Cleanup(app.Close)
+		app := s.serve(b)
 		c := newClusterOn(b, server.Database(b))
 		if p == nil {
 			s.insertPages(b, c, calls)
-			c.start("a", "--app-url", app.URL)
+			c.start("a", "--app-url", app)
 		} else {
-			p.Database, p.App, p.Workers, p.Jobs, p.Period, p.First = c.url, app.URL, jobs.DefaultMaxRuns, calls, s.period, s.firstTick()
+			p.Database, p.App, p.Workers, p.Jobs, p.Period, p.First = c.url, app+"/tick", jobs.DefaultMaxRuns, calls, s.period, s.firstTick()
 			p.start(b)
 		}
 		recordTimes(b, "2000 HTTP jobs, 256 slots: last call", subject, s.lastOfEach(b, calls)...)
-	})
+	}
+	compare(b, "HTTP", overHTTP)
+	b.Run("HTTP/floor", func(b *testing.B) { overHTTP(b, "bare net/http", &peer{Bare: true}) })
 }

@@ -65,18 +65,33 @@ func sample(n int, measure func() time.Duration) []time.Duration {
 	return times
 }
 
+func median(times []time.Duration) time.Duration {
+	return slices.Sorted(slices.Values(times))[len(times)/2]
+}
+
 // timeRoutes times requests such as "GET /pages", each in a row of its own.
 func (m *member) timeRoutes(b *testing.B, row, subject string, requests ...string) {
 	for _, request := range requests {
-		method, path, _ := strings.Cut(request, " ")
-		recordTimes(b, row+request, subject, sample(15, func() time.Duration {
-			began := time.Now()
-			if status, body := m.http(method, "/api/v1"+path, token, ""); status >= http.StatusMultipleChoices {
-				b.Fatalf("%s answers %d: %s", request, status, body)
-			}
-			return time.Since(began)
-		})...)
+		recordTimes(b, row+request, subject, sample(15, func() time.Duration { return m.timeRoute(b, request) })...)
 	}
+}
+
+func (m *member) timeRoute(b *testing.B, request string) time.Duration {
+	method, path, _ := strings.Cut(request, " ")
+	began := time.Now()
+	if status, body := m.http(method, "/api/v1"+path, token, ""); status >= http.StatusMultipleChoices {
+		b.Fatalf("%s answers %d: %s", request, status, body)
+	}
+	return time.Since(began)
+}
+
+// timeView times one view of the admin page.
+func (m *member) timeView(b *testing.B, cookie *http.Cookie, view string) time.Duration {
+	began := time.Now()
+	if got := m.visit("GET "+view, cookie, nil); got.status != http.StatusOK {
+		b.Fatalf("%s answers %d: %s", view, got.status, got.body)
+	}
+	return time.Since(began)
 }
 
 func printReport() {

@@ -17,8 +17,10 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/soloist/soloist/internal/child"
+	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/internal/pgtest"
 	"github.com/soloist/soloist/migrations"
 )
@@ -30,7 +32,9 @@ const peerVariable = "RIVER_PEER"
 type peer struct {
 	ID, Database, App string
 	// Tuned lowers the fetch cooldown to 1 ms, and has a new leader enqueue at once.
-	Tuned   bool
+	Tuned bool
+	// Bare is no River and no database: the workers do the jobs and nothing else.
+	Bare    bool
 	Workers int
 	Jobs    int
 	Period  time.Duration
@@ -62,6 +66,9 @@ func (peerJob) Kind() string { return "tick" }
 
 // run serves until ctx ends.
 func (p peer) run(ctx context.Context, work func(tick time.Time) error) error {
+	if p.Bare {
+		return p.runBare(ctx, work)
+	}
 	pool, err := pgxpool.New(ctx, p.Database+"&pool_max_conns=8")
 	if err != nil {
 		return err
@@ -88,6 +95,20 @@ func (p peer) run(ctx context.Context, work func(tick time.Time) error) error {
 	}
 	<-ctx.Done()
 	return client.Stop(context.WithoutCancel(ctx))
+}
+
+func (p peer) runBare(ctx context.Context, work func(tick time.Time) error) error {
+	for tick := p.First; loop.Sleep(ctx, time.Until(tick), nil); tick = p.Next(tick) {
+		var jobs errgroup.Group
+		jobs.SetLimit(p.Workers)
+		for range p.Jobs {
+			jobs.Go(func() error { return work(tick) })
+		}
+		if err := jobs.Wait(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // servePeer calls the app at each tick, as a page would.

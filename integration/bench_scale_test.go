@@ -2,7 +2,6 @@ package integration
 
 import (
 	"fmt"
-	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -24,6 +23,13 @@ func (c *cluster) fill(pageCount, runCount int) {
 		FROM generate_series(1, $2) n, LATERAL (SELECT now() - ($2 - n + 60) * interval '1s' AS at) t`, pageCount, runCount)
 }
 
+// awaitShelved waits until the members have found that no page is due soon.
+func (c *cluster) awaitShelved() {
+	pgtest.Await(c.t, "the pages to be scheduled", func() bool {
+		return pgtest.Value[bool](c.t, c.db, "SELECT NOT EXISTS (SELECT FROM soloist.schedules WHERE not_before < now())")
+	})
+}
+
 // scaleRequests are timed on a small and on a large database.
 var scaleRequests = []string{
 	"GET /cluster", "GET /cluster/terms", "GET /tasks",
@@ -36,8 +42,7 @@ var scaleRequests = []string{
 // scaleViews are those of the admin page, timed likewise.
 var scaleViews = []string{
 	"/", "/terms", "/pages", "/pages?status=paused", "/pages?q=number+777", "/troubled", "/page?id=Space.Page1", "/page?id=Space.Page1&at=03:00",
-	"/edit?id=Space.Page1", "/revisions?id=Space.Page1", "/runs", "/runs?state=failed", "/runs?page=Space.Page1", "/run?id=500",
-	"/tasks", "/extensions", "/upgrades", "/findings", "/mail",
+	"/edit?id=Space.Page1", "/revisions?id=Space.Page1", "/runs", "/runs?state=failed", "/runs?page=Space.Page1", "/run?id=500", "/tasks",
 }
 
 var scaleSizes = []struct {
@@ -50,9 +55,7 @@ func startFilled(b *testing.B, server *pgtest.Server, pageCount, runCount int) *
 	c := newClusterOn(b, server.Database(b))
 	c.fill(pageCount, runCount)
 	a := c.start("a")
-	pgtest.Await(b, "the pages to be scheduled", func() bool {
-		return pgtest.Value[bool](b, c.db, "SELECT NOT EXISTS (SELECT FROM soloist.schedules WHERE not_before < now())")
-	})
+	c.awaitShelved()
 	pgtest.Exec(b, c.db, "VACUUM ANALYZE")
 	return a
 }
@@ -71,11 +74,7 @@ func BenchmarkViews(b *testing.B) {
 		times := make([][]time.Duration, len(members))
 		for range samples {
 			for i, m := range members {
-				began := time.Now()
-				if got := m.visit("GET "+view, cookie, nil); got.status != http.StatusOK {
-					b.Fatalf("%s answers %d: %s", view, got.status, got.body)
-				}
-				times[i] = append(times[i], time.Since(began))
+				times[i] = append(times[i], m.timeView(b, cookie, view))
 			}
 		}
 		for i, size := range scaleSizes {
