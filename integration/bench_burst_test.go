@@ -31,7 +31,15 @@ type starts struct {
 }
 
 func newStarts(period time.Duration, want int) *starts {
-	return &starts{period: period, want: want, done: make(chan struct{}), late: make([]time.Duration, 0, want)}
+	s := &starts{period: period, want: want}
+	s.reset()
+	return s
+}
+
+func (s *starts) reset() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.done, s.late = make(chan struct{}), make([]time.Duration, 0, s.want)
 }
 
 func (s *starts) add(tick time.Time) {

@@ -22,69 +22,70 @@ func (c *cluster) bloat() {
 		COMMIT;`+strings.Repeat("UPDATE soloist.schedules SET next_at = next_at;", 3)+"ANALYZE")
 }
 
-// holdSnapshot keeps every row that dies from now on, as a long backup does.
-func (c *cluster) holdSnapshot() {
-	conn := must(pgx.Connect(c.t.Context(), c.url))(c.t)
-	c.t.Cleanup(func() { postgres.Close(conn) })
-	pgtest.Exec(c.t, conn, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+// logHeaviest logs the statements that read most in one call, since the last time.
+func logHeaviest(b *testing.B, admin postgres.DB) {
+	type statement struct {
+		Query        string
+		Calls        int
+		Blocks, Took float64
+	}
+	for _, s := range must(postgres.All[statement](b.Context(), admin, `
+		SELECT left(regexp_replace(query, '\s+', ' ', 'g'), 150) AS query, calls,
+		       (shared_blks_hit + shared_blks_read)::float8 / calls AS blocks, mean_exec_time AS took
+		FROM pg_stat_statements ORDER BY blocks DESC LIMIT 12`))(b) {
+		b.Logf("%7.0f blocks %6.1f ms %4d calls  %s", s.Blocks, s.Took, s.Calls, s.Query)
+	}
 }
 
-// BenchmarkPlans does the same work on large tables in each state that misleads
-// the planner. The member starts on empty tables, so its stored plans were made
-// for those. Autovacuum is off. With -v it logs the statements that read most.
+// BenchmarkPlans has one member do the same work while its tables go through
+// each state that misleads the planner, with autovacuum off. Its stored plans are
+// made on tables that are all but empty. -v shows the statements that read most.
 func BenchmarkPlans(b *testing.B) {
-	const due, bursts = 1000, 5
+	const due, bursts = 1000, 3
 	server := pgtest.Own(b, "shared_preload_libraries=pg_stat_statements", "autovacuum=off")
 	admin := pgtest.Open(b, server.URL("postgres"))
 	pgtest.Exec(b, admin, "CREATE EXTENSION pg_stat_statements")
-	large := scaleSizes[0]
+	c, s := newClusterOn(b, server.Database(b)), newStarts(3*time.Second, bursts*due)
+	a := c.start("a", "--app-url", s.serve(b))
+	a.putPage("first", never, "/")
+	a.succeed("", "pages", "trigger", "first", "--wait")
+	pgtest.Exec(b, c.db, "VACUUM ANALYZE")
+	a.succeed("", "pages", "trigger", "first", "--wait")
+	cookie := a.cookie(token)
+	backup := must(pgx.Connect(b.Context(), c.url))(b)
+	defer postgres.Close(backup)
+
 	for _, state := range []struct {
-		subject     string
-		pages, runs int
-		then        func(*cluster)
+		subject string
+		reach   func()
 	}{
-		{ours, large.pages, large.runs, func(c *cluster) { pgtest.Exec(c.t, c.db, "VACUUM ANALYZE") }},
-		{"analyzed when empty, 1,000 rows", 1000, 1000, func(*cluster) {}},
-		{"analyzed when empty, then filled", large.pages, large.runs, func(*cluster) {}},
-		{"bloated", large.pages, large.runs, (*cluster).bloat},
-		{"bloated under an old snapshot", large.pages, large.runs, func(c *cluster) { c.holdSnapshot(); c.bloat() }},
+		{"freshly filled", func() { c.fill(scaleSizes[0].pages, scaleSizes[0].runs); c.awaitShelved() }},
+		{ours, func() { pgtest.Exec(b, c.db, "VACUUM ANALYZE") }},
+		{"bloated, under an old snapshot", func() { pgtest.Exec(b, backup, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1"); c.bloat() }},
+		{"bloated", func() { pgtest.Exec(b, backup, "COMMIT") }},
 	} {
-		b.Run(state.subject, func(b *testing.B) {
-			s := newStarts(3*time.Second, bursts*due)
-			c := newClusterOn(b, server.Database(b))
-			pgtest.Exec(b, c.db, "VACUUM ANALYZE")
-			a := c.start("a", "--app-url", s.serve(b))
-			c.awaitSingleton(a)
-			c.fill(state.pages, state.runs)
-			c.awaitShelved()
-			state.then(c)
-			pgtest.Exec(b, admin, "SELECT pg_stat_statements_reset()")
+		state.reach()
+		pgtest.Exec(b, admin, "CHECKPOINT")
+		if state.subject == "freshly filled" {
+			logHeaviest(b, admin) //TMP
+		}
+		pgtest.Exec(b, admin, "SELECT pg_stat_statements_reset()")
 
-			var slowest time.Duration
-			cookie := a.cookie(token)
-			for _, view := range scaleViews {
-				slowest = max(slowest, median(sample(5, func() time.Duration { return a.timeView(b, cookie, view) })))
-			}
-			for _, request := range scaleRequests {
-				slowest = max(slowest, median(sample(5, func() time.Duration { return a.timeRoute(b, request) })))
-			}
-			recordTimes(b, "Plans: the slowest route or view", state.subject, slowest)
+		var slowest time.Duration
+		for _, view := range scaleViews {
+			slowest = max(slowest, median(sample(3, func() time.Duration { return a.timeView(b, cookie, view) })))
+		}
+		for _, request := range scaleRequests {
+			slowest = max(slowest, median(sample(3, func() time.Duration { return a.timeRoute(b, request) })))
+		}
+		recordTimes(b, "Plans: the slowest route or view", state.subject, slowest)
 
-			a.succeed("", "tasks", "start", "prune")
-			s.insertPages(b, c, due)
-			recordTimes(b, "Plans: 1000 HTTP jobs, last call", state.subject, s.lastOfEach(b, due)...)
-
-			type statement struct {
-				Query        string
-				Calls        int
-				Blocks, Took float64
-			}
-			for _, s := range must(postgres.All[statement](b.Context(), admin, `
-				SELECT left(regexp_replace(query, '\s+', ' ', 'g'), 150) AS query, calls,
-				       (shared_blks_hit + shared_blks_read)::float8 / calls AS blocks, mean_exec_time AS took
-				FROM pg_stat_statements ORDER BY blocks DESC LIMIT 25`))(b) {
-				b.Logf("%7.0f blocks %6.1f ms %4d calls  %s", s.Blocks, s.Took, s.Calls, s.Query)
-			}
-		})
+		a.succeed("", "tasks", "start", "prune", "--wait")
+		s.reset()
+		s.insertPages(b, c, due)
+		recordTimes(b, "Plans: 1000 HTTP jobs, last call", state.subject, s.lastOfEach(b, due)...)
+		pgtest.Exec(b, c.db, "DELETE FROM soloist.pages WHERE id LIKE 'Space.Tick%'")
+		b.Log(state.subject)
+		logHeaviest(b, admin)
 	}
 }

@@ -27,7 +27,7 @@ const claimRound = `
 	    UPDATE soloist.schedules s SET next_at = free.next_at
 	    FROM (SELECT s.ctid AS location, p.n, p.next_at
 	          FROM unnest($3::text[], $4::bigint[], $5::timestamptz[]) WITH ORDINALITY p (page, revision, next_at, n)
-	          JOIN soloist.schedules s ON s.page = p.page AND s.revision = p.revision
+	          JOIN soloist.schedules s ON s.page = ANY (ARRAY[p.page]) AND s.revision = p.revision
 	          WHERE EXISTS (SELECT FROM moment)
 	          FOR NO KEY UPDATE OF s SKIP LOCKED) free
 	    WHERE s.ctid = free.location
@@ -52,7 +52,7 @@ const claimRound = `
 	        started_at = coalesce(r.started_at, CASE WHEN starts THEN at END), attempt = r.attempt + starts::integer,
 	        claim = r.claim + starts::integer, revision = ($4::bigint[])[line], member = $16, incarnation = $17, term = $18
 	    FROM given g
-	    WHERE g.held AND g.known <> 0 AND r.id = g.id AND (r.state = 'queued' AND r.claim = g.claim) IS TRUE
+	    WHERE g.held AND g.known <> 0 AND r.id = ANY (ARRAY[g.id]) AND (r.state = 'queued' AND r.claim = g.claim) IS TRUE
 	    RETURNING r.id
 	)
 	SELECT (SELECT at FROM moment), ARRAY(SELECT n FROM held),

@@ -117,7 +117,7 @@ const suspectsQuery = `
 	 WHERE recovered_at IS NULL
 	   AND (SELECT status = 'normal' OR status = 'none' AND failed_at IS NOT NULL FROM soloist.pages WHERE id = t.page)
 	 ORDER BY failed_at, page LIMIT $1)
-	UNION (SELECT page FROM soloist.runs WHERE state = 'running' AND scheduled_at < now() - $2::interval ORDER BY id LIMIT $1)
+	UNION (SELECT page FROM soloist.runs WHERE state = 'running' AND scheduled_at < now() - $2::interval ORDER BY started_at LIMIT $1)
 	UNION (SELECT DISTINCT page FROM soloist.runs WHERE state = 'queued' AND scheduled_at < now() - $2::interval LIMIT $1)
 	UNION (SELECT page FROM soloist.schedules WHERE not_before < now() AND (next_at < now() - $2::interval AND NOT invalid) IS TRUE
 	       ORDER BY not_before LIMIT $1)`

@@ -143,7 +143,7 @@ func (s *scheduler) loadRuns(ctx context.Context, endedAfter time.Time) error {
 
 const selectPages = `
 	SELECT s.next_at, s.invalid, ` + pages.Columns + `
-	FROM soloist.pages p JOIN soloist.schedules s ON s.page = p.id WHERE p.id = ANY ($1)`
+	FROM soloist.pages p JOIN soloist.schedules s ON s.page = ANY (ARRAY[p.id]) WHERE p.id = ANY ($1)`
 
 // loadPages reads the first of the wanted pages, each with its watermark.
 func (s *scheduler) loadPages(ctx context.Context) error {

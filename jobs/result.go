@@ -71,7 +71,7 @@ const saveResults = `
 	    output = CASE WHEN g.state = 'queued' THEN r.output ELSE g.output END
 	FROM unnest($1::bigint[], $2::integer[], $3::integer[], $4::text[]::soloist.run_state[], $5::text[], $6::text[],
 	            $7::timestamptz[], $8::timestamptz[]) g (id, claim, attempt, state, reason, output, ended_at, retry_at)
-	WHERE r.id = g.id
+	WHERE r.id = ANY (ARRAY[g.id])
 	  AND (r.claim = g.claim AND (r.state = 'running' OR r.state IN ('lost', 'queued') AND g.state <> 'lost')) IS TRUE
 	RETURNING r.id, r.claim, r.state <> 'queued'`
 
