@@ -105,7 +105,7 @@ func TestXWikiJobsRunOnceBesideTheSingleton(t *testing.T) {
 	b.cli("", "pages", "trigger", "--wait", edited.Reference).says(t, 1, "cached page is stale")
 
 	export := `<xwikidoc reference="Jobs.Edited"><object><className>XWiki.SchedulerJobClass</className><property><cron>` + never + `</cron></property></object></xwikidoc>`
-	b.cli(export, "pages", "apply", "--wiki", "sub", "--xwiki-time-zone", "UTC").says(t, 1, "needs no import")
+	b.cli(export, "pages", "apply", "--wiki", "sub").says(t, 1, "needs no import")
 	runCommand(t, workerCommand("xwiki", "uninstall", "--database-url", c.url), "").says(t, 0, "public, sub")
 }
 
@@ -126,10 +126,9 @@ func TestAnXWikiExportRunsOnlyWithTheRightCredentials(t *testing.T) {
 
 	m.cli("", "pages", "apply", folder, broken).says(t, 1, "broken.xar: is not a whole XAR")
 	m.cli("", "pages", "apply", folder, "--xwiki-time-zone", "Mars").says(t, 2, "unknown time zone")
-	m.cli("", "pages", "apply", folder).says(t, 1, "give that of XWiki's JVM, as in --xwiki-time-zone")
-	m.cli("", "pages", "apply", folder, "--xwiki-time-zone", "Europe/Paris", "--dry-run").says(t, 0, "1 created")
+	m.cli("", "pages", "apply", folder, "--dry-run").says(t, 0, "Assumed the time zone UTC")
 	m.cli("", "pages", "show", id).says(t, 1, "there is no page")
-	m.cli("", "pages", "apply", folder, "--xwiki-time-zone", "Europe/Paris").says(t, 0, "1 created")
+	m.cli("", "pages", "apply", folder, "--xwiki-time-zone", "Europe/Paris").says(t, 0, "Assumed the time zone Europe/Paris")
 	if page := must(m.Page(t.Context(), id))(t); page.Status != pages.Paused || page.TimeZone != "Europe/Paris" || page.Timeout != pages.NoTimeout {
 		t.Errorf("got %+v", page)
 	}

@@ -2,8 +2,8 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -18,16 +18,18 @@ import (
 // exportFlags are what pages apply needs for XWiki's exports, and what it found in them.
 type exportFlags struct {
 	Wiki     string   `env:"-" default:"xwiki" placeholder:"ID" help:"The wiki that an XWiki export came from."`
-	TimeZone timeZone `name:"xwiki-time-zone" placeholder:"ZONE" help:"The time zone of that XWiki's JVM, which an export with jobs needs."`
+	TimeZone timeZone `name:"xwiki-time-zone" placeholder:"ZONE" help:"The time zone of that XWiki's JVM. Left out: UTC is assumed."`
 
 	ids, blank []string
 }
 
 var wikiID = regexp.MustCompile(`^[\pL\pN_-]+$`)
 
+func (f *exportFlags) zone() string { return cmp.Or(f.TimeZone.name, "UTC") }
+
 // read takes a file's content, which was cut off if it is over pages.MaxFileBytes.
 func (f *exportFlags) read(name string, file io.Reader, content []byte) ([]pages.Definition, error) {
-	im := xwiki.Import{Wiki: strings.ToLower(strings.TrimSpace(f.Wiki)), TimeZone: f.TimeZone.name}
+	im := xwiki.Import{Wiki: strings.ToLower(strings.TrimSpace(f.Wiki)), TimeZone: f.zone()}
 	if !wikiID.MatchString(im.Wiki) {
 		return nil, fmt.Errorf("--wiki takes a wiki's id, such as xwiki, and not %.40q", f.Wiki)
 	}
@@ -48,8 +50,8 @@ func (f *exportFlags) read(name string, file io.Reader, content []byte) ([]pages
 	return found, err
 }
 
-// announce says what was left out. It refuses jobs with no zone, and an export of
-// a page that is mirrored, whose settings it would replace with guesses.
+// announce says what was assumed and left out. It refuses an export of a page
+// that is mirrored, whose zone and other settings it would replace with guesses.
 func (f *exportFlags) announce(ctx context.Context, member clientFlags) error {
 	for _, id := range f.blank {
 		fmt.Fprintln(os.Stderr, printable("Left out "+pages.Subject(id)+", which is not scheduled and has no cron."))
@@ -57,9 +59,7 @@ func (f *exportFlags) announce(ctx context.Context, member clientFlags) error {
 	if len(f.ids) == 0 {
 		return nil
 	}
-	if f.TimeZone.name == "" {
-		return refusal([]error{errors.New("an export does not say in which time zone its jobs fire; give that of XWiki's JVM, as in --xwiki-time-zone Europe/Paris")})
-	}
+	fmt.Fprintf(os.Stderr, "Assumed the time zone %s for XWiki's pages, since an export names none; --xwiki-time-zone sets that of its JVM.\n", f.zone())
 	wiki, _, _ := strings.Cut(f.ids[0], ":")
 	stored, err := (&somePages{Search: wiki + ":", clientFlags: member}).fetch(ctx)
 	slices.Sort(f.ids)
