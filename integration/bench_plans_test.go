@@ -22,7 +22,7 @@ func (c *cluster) bloat() {
 		COMMIT;`+strings.Repeat("UPDATE soloist.schedules SET next_at = next_at;", 3)+"ANALYZE")
 }
 
-// logHeaviest logs the statements that read most in one call, since the last time.
+// logHeaviest logs the statements that read most in one call.
 func logHeaviest(b *testing.B, admin postgres.DB) {
 	type statement struct {
 		Query        string
@@ -66,9 +66,6 @@ func BenchmarkPlans(b *testing.B) {
 	} {
 		state.reach()
 		pgtest.Exec(b, admin, "CHECKPOINT")
-		if state.subject == "freshly filled" {
-			logHeaviest(b, admin) //TMP
-		}
 		pgtest.Exec(b, admin, "SELECT pg_stat_statements_reset()")
 
 		var slowest time.Duration

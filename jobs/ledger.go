@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"math"
+	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -70,8 +71,18 @@ func (l Ledger) List(ctx context.Context, f Filter) (paging.List[Run], error) {
 		default:
 			where = "page = @page AND state = @state AND finished_at IS NOT NULL" + byTick
 		}
-		return postgres.All[Run](ctx, l.Pool, "SELECT "+briefColumns+" FROM soloist.runs r WHERE "+where,
-			pgx.NamedArgs{"page": f.Page, "state": string(f.State), "at": after.At, "id": after.ID, "limit": limit})
+		var runs []Run
+		batch := &pgx.Batch{}
+		// Nor is the history sorted, when statistics from its first day say that it is short.
+		batch.Queue("SELECT set_config('enable_seqscan', 'off', true), set_config('enable_sort', $1, true)", strconv.FormatBool(f.Page != "" && f.State.Open()))
+		batch.Queue("SELECT "+briefColumns+" FROM soloist.runs r WHERE "+where,
+			pgx.NamedArgs{"page": f.Page, "state": string(f.State), "at": after.At, "id": after.ID, "limit": limit},
+		).Query(func(rows pgx.Rows) (err error) {
+			runs, err = pgx.CollectRows(rows, pgx.RowToStructByNameLax[Run])
+			return err
+		})
+		err := l.Pool.SendBatch(ctx, batch).Close()
+		return runs, err
 	})
 }
 
