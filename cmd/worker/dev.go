@@ -142,7 +142,7 @@ func (d *demo) addPages(context.Context) error {
 		os.WriteFile(filepath.Join(secrets, "app-key"), []byte(rand.Text()), 0o600),
 	)
 	var files pageFiles
-	files.read(filepath.Join(d.dir, "pages"), 0)
+	files.read(filepath.Join(d.dir, "pages"))
 	d.settings = append(d.settings, "SOLOIST_COMMANDS_DIR="+commands, "SOLOIST_SECRETS_DIR="+secrets)
 	d.seeds = append(d.seeds, func(ctx context.Context, client *api.Client) error {
 		_, err := client.Apply(ctx, files.pages, pages.ApplyOptions{Set: "examples"})

@@ -7,18 +7,14 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/soloist/soloist/api"
 	"github.com/soloist/soloist/internal/fault"
+	"github.com/soloist/soloist/internal/filetree"
 	"github.com/soloist/soloist/internal/xwiki"
 	"github.com/soloist/soloist/pages"
 )
-
-// maxFolderDepth also ends a loop of links.
-const maxFolderDepth = 20
 
 type pagesApplyCommand struct {
 	Paths   []string    `arg:"" optional:"" name:"path" sep:"none" help:"Files of YAML or JSON, XWiki's exports (.xar, .xml), folders of those, or - for standard input."`
@@ -41,7 +37,7 @@ func (c *pagesApplyCommand) Run(ctx context.Context) error {
 	}
 	files := pageFiles{exports: &c.Exports}
 	for _, path := range c.Paths {
-		files.read(path, 0)
+		files.read(path)
 	}
 	if len(files.faults) == 0 && len(files.pages) == 0 {
 		return fmt.Errorf("there are no pages in %s", strings.Join(c.Paths, ", "))
@@ -86,36 +82,35 @@ type pageFiles struct {
 	exports *exportFlags
 }
 
-func (p *pageFiles) read(path string, depth int) {
+func (p *pageFiles) read(path string) {
 	if path == "-" {
 		p.parse("standard input", os.Stdin)
 		return
 	}
+	if info, err := os.Stat(path); err != nil || !info.IsDir() { // a pipe too
+		p.open(path)
+		return
+	}
+	for file, err := range filetree.Walk(path, ".yaml", ".yml", ".json", ".xar", ".xml") {
+		if err != nil {
+			p.faults = append(p.faults, fmt.Errorf("%s: %w", file.Path, cmp.Or(errors.Unwrap(err), err)))
+		} else {
+			p.open(file.Path)
+		}
+		if len(p.faults) >= fault.MaxFields {
+			return
+		}
+	}
+}
+
+func (p *pageFiles) open(path string) {
 	file, err := os.Open(path)
 	if err != nil {
 		p.faults = append(p.faults, err)
 		return
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.IsDir() {
-		p.parse(path, file)
-		return
-	}
-	names, err := file.Readdirnames(0)
-	if err != nil || depth > maxFolderDepth {
-		p.faults = append(p.faults, cmp.Or(err, fmt.Errorf("%s: folders are nested more than %d deep", path, maxFolderDepth)))
-		return
-	}
-	slices.Sort(names)
-	for _, name := range names {
-		entry := filepath.Join(path, name)
-		info, err := os.Stat(entry)
-		isPages := slices.Contains([]string{".yaml", ".yml", ".json", ".xar", ".xml"}, strings.ToLower(filepath.Ext(name)))
-		// Hidden entries are editors' files, and Kubernetes' second copy of a mounted ConfigMap.
-		if !strings.HasPrefix(name, ".") && (isPages || err == nil && info.IsDir()) && len(p.faults) < fault.MaxFields {
-			p.read(entry, depth+1)
-		}
-	}
+	p.parse(path, file)
 }
 
 func (p *pageFiles) parse(name string, file io.Reader) {
