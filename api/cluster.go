@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
+	"time"
 
 	"github.com/soloist/soloist/internal/paging"
 	"github.com/soloist/soloist/lock"
@@ -65,13 +67,17 @@ func (s *server) status(ctx context.Context) (Cluster, error) {
 	if err != nil {
 		return Cluster{}, err
 	}
-	maintenance, warnings, err := s.ledger.Health(ctx)
+	maintenance, err := s.ledger.Maintenance(ctx)
 	if err != nil {
 		return Cluster{}, err
 	}
-	status.Warnings = append(status.Warnings, warnings...)
-	for _, more := range s.Warnings {
-		if warnings, err = more(ctx); err != nil {
+	if maintenance.Paused {
+		status.Warnings = append(status.Warnings, fmt.Sprintf("no run will start: %s paused the cluster at %s; end that with worker resume",
+			maintenance.ChangedBy, maintenance.ChangedAt.Format(time.RFC3339)))
+	}
+	for _, more := range append(slices.Clip(s.Warnings), s.ledger.Warnings) {
+		warnings, err := more(ctx)
+		if err != nil {
 			return Cluster{}, err
 		}
 		status.Warnings = append(status.Warnings, warnings...)

@@ -45,7 +45,7 @@ func (s *server) problem(operation string, err error) *huma.ErrorModel {
 	case postgres.Code(err) == notText:
 		return newProblem(http.StatusUnprocessableEntity, "the request holds a NUL, or bytes that are not UTF-8 text")
 	case postgres.Unavailable(err), errors.Is(err, context.Canceled):
-		return newProblem(http.StatusServiceUnavailable, "the database does not answer; a change may or may not have been saved")
+		return newProblem(http.StatusServiceUnavailable, "the database does not answer; if this was a change, it may or may not have been saved")
 	}
 	s.Log.Error("a request failed", "operation", operation, "error", err)
 	return newProblem(http.StatusInternalServerError, "the request failed; this member's log has the cause")

@@ -141,7 +141,13 @@ func TestShellsCompleteCommandsAndFlags(t *testing.T) {
 		"fish": `$W completion fish | source; complete --do-complete $LINE`,
 	} {
 		t.Run(shell, func(t *testing.T) {
-			for line, want := range map[string]string{"worker pages tri": "trigger", "worker serve --log-format j": "json", "worker doctor --smtp-u": "--smtp-url"} {
+			for line, want := range map[string]string{
+				"worker pages tri": "trigger", "worker doctor --smtp-u": "--smtp-url",
+				"worker serve --log-format j": "json", "worker serve --log-format=j": "--log-format=json",
+			} {
+				if shell == "bash" { // which begins a new word after =
+					want = strings.TrimPrefix(want, "--log-format=")
+				}
 				cmd := needTool(t, shell, "-c", script)
 				cmd.Dir = t.TempDir()
 				cmd.Env = append(os.Environ(), "W="+workerBinary, "LINE="+line, "HOME="+cmd.Dir)

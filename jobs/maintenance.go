@@ -46,21 +46,20 @@ func (l Ledger) prunePauses(ctx context.Context, keep time.Duration, _ int) (int
 	return deleted.RowsAffected(), err
 }
 
-// Health reads maintenance, and says what keeps pages from running.
-func (l Ledger) Health(ctx context.Context) (m Maintenance, warnings []string, err error) {
-	if err := m.scan(l.Pool.QueryRow(ctx, maintenanceQuery)); err != nil {
-		return m, nil, err
-	}
-	if m.Paused {
-		warnings = append(warnings, fmt.Sprintf("no run will start: %s paused the cluster at %s; end that with worker resume",
-			m.ChangedBy, m.ChangedAt.Format(time.RFC3339)))
-	}
+// Maintenance reads whether the cluster is paused.
+func (l Ledger) Maintenance(ctx context.Context) (m Maintenance, err error) {
+	err = m.scan(l.Pool.QueryRow(ctx, maintenanceQuery))
+	return m, err
+}
+
+// Warnings says what keeps pages from running, other than a pause.
+func (l Ledger) Warnings(ctx context.Context) (warnings []string, err error) {
 	var refusing *string
 	err = l.Pool.QueryRow(ctx, `
 		SELECT (SELECT member FROM (SELECT member, reason FROM soloist.runs WHERE state = 'queued' ORDER BY state, id LIMIT 1000) oldest
 		        WHERE reason = $1 LIMIT 1)`, refusedReason).Scan(&refusing)
 	if err != nil {
-		return m, nil, err
+		return nil, err
 	}
 	if refusing != nil {
 		warnings = append(warnings, fmt.Sprintf("runs wait because the app of member %q refuses connections; start it, or check --app-url", *refusing))
@@ -69,5 +68,5 @@ func (l Ledger) Health(ctx context.Context) (m Maintenance, warnings []string, e
 	for _, id := range invalid {
 		warnings = append(warnings, pages.Subject(id)+" is invalid and will not run; worker pages show gives its error")
 	}
-	return m, warnings, err
+	return warnings, err
 }

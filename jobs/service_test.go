@@ -238,7 +238,7 @@ func TestABrokenOrLockedPageStopsNoOther(t *testing.T) {
 	if waiting := pgtest.Value[int](t, editor, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"); waiting > 1 {
 		t.Errorf("%d edits hold a connection while they wait", waiting)
 	}
-	_, warnings, err := r.Health(t.Context())
+	warnings, err := r.Warnings(t.Context())
 	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], `"broken"`) || len(r.runs("broken", "")) > 0 || len(r.runs("locked", "")) != held {
 		t.Fatalf("%v, %v; the runs are %+v", warnings, err, r.runs("", ""))
 	}

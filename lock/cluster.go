@@ -20,6 +20,9 @@ const (
 	handoverPoll = 5 * time.Millisecond
 )
 
+// NoScheduler is the one warning that a cluster gives before any member has started.
+const NoScheduler = "nothing will run: no member has the scheduler on; start one without --scheduler=false"
+
 // Role is what a process is to the election right now.
 type Role string
 
@@ -117,7 +120,7 @@ func warnings(members []MemberStatus) []string {
 	}
 	switch {
 	case !anyScheduler:
-		list = append(list, "nothing will run: no member has the scheduler on; start one without --scheduler=false")
+		list = append(list, NoScheduler)
 	case !anyStands:
 		list = append(list, "nothing will run: no member stands for singleton; see each member's reason")
 	case !schedulerStands:

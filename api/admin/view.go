@@ -62,7 +62,7 @@ func show[T any](s *site, v view, load loader[T]) {
 func (s *site) fillFrame(ctx context.Context, f *frame) error {
 	status, err := s.Cluster.Status(ctx)
 	if err == nil {
-		f.Pause, _, err = s.Ledger.Health(ctx)
+		f.Pause, err = s.Ledger.Maintenance(ctx)
 	}
 	f.Singleton, f.Known = status.Singleton, err == nil
 	return err

@@ -129,7 +129,7 @@ func (n *node) run(ctx context.Context, server *front) error {
 	case <-ctx.Done():
 	}
 	n.member.Retire()
-	n.log.Info("stopping", "drain", n.flags.Drain)
+	n.log.Info("stopping", "drain", n.flags.Drain.String())
 
 	// A second signal ends the wait.
 	impatient, ignore := signal.NotifyContext(living, os.Interrupt, syscall.SIGTERM)

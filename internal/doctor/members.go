@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/soloist/soloist/internal/plural"
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/jobs/action"
 	"github.com/soloist/soloist/lock"
@@ -77,7 +78,7 @@ func (e *examination) cluster(ctx context.Context, pool *pgxpool.Pool) int {
 	alive := slices.DeleteFunc(status.Members, func(m lock.MemberStatus) bool { return m.Role == lock.Unreachable })
 	if len(alive) == 0 {
 		e.add(check, Warning, "no member is running; start one with worker serve")
-		status.Warnings = status.Warnings[1:] // the first says that nothing will run
+		status.Warnings = slices.DeleteFunc(status.Warnings, func(w string) bool { return w == lock.NoScheduler })
 	}
 	for _, warning := range status.Warnings {
 		e.add(check, Problem, "%s", warning)
@@ -86,7 +87,7 @@ func (e *examination) cluster(ctx context.Context, pool *pgxpool.Pool) int {
 		return 0
 	}
 	if len(status.Warnings) == 0 {
-		e.add(check, OK, "no two of the %d members share an id, and no foreign session holds the lock", len(alive))
+		e.add(check, OK, "%s, with no shared id and no foreign session on the lock", plural.Count(len(alive), "member", "members"))
 	}
 	members, err := postgres.All[member](ctx, pool, `
 		SELECT id, scheduler AND priority >= 0 AS runs_pages, settings
