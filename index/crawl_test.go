@@ -67,7 +67,10 @@ func TestARepeatFetchesOnlyListingsAndSeesWhatChanged(t *testing.T) {
 	maven := standin.NewMaven(release("g:lib", "1"))
 	n := startIndexed(t, repositories(open(t, "store:xwiki", store), open(t, "libs:maven", maven)), installed("g:lib", "1"))
 	before, mavenBefore := store.Requests(""), maven.Requests("")
+	const writers = "SELECT array_agg(xmin::text ORDER BY id, namespace) FROM soloist.index_rulings"
+	written := pgtest.Value[[]string](t, n.Pool, writers)
 	n.do(IndexTask)
+	expect(t, pgtest.Value[[]string](t, n.Pool, writers), written...)
 	if got, gotMaven := store.Requests("")-before, maven.Requests("")-mavenBefore; got != 1 || gotMaven != 1 {
 		t.Errorf("a repeat made %d and %d requests, not one each", got, gotMaven)
 	}

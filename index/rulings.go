@@ -62,11 +62,11 @@ func (b basis) digest() string {
 
 // A judgement is the rulings on every extension.
 type judgement struct {
-	basis   string
-	wikis   []string
-	rulings [][]rulingRow // by extension
-	// failed are the extensions whose earlier rulings stay.
-	failed   []string
+	basis string
+	wikis []string
+	ids   []string // sorted
+	// rulings are those of each id, or nil where judging failed and the earlier ones stay.
+	rulings  [][]rulingRow
 	problems []string
 }
 
@@ -78,6 +78,8 @@ type rulingRow struct {
 	Reason    string `json:"reason"`
 	Upgrade   bool   `json:"upgrade"`
 	Assumed   bool   `json:"assumed"`
+
+	stored bool
 }
 
 // judgeAgain follows a change of inventories or wikis, without a crawl.
@@ -136,7 +138,7 @@ func (s *Service) judge(ctx context.Context, task *tasks.Task, after *crawl) (ju
 	if err != nil {
 		return judgement{}, err
 	}
-	result := judgement{basis: b.digest(), wikis: wikisOf(b.wikis, inventories), failed: []string{}}
+	result := judgement{basis: b.digest(), wikis: wikisOf(b.wikis, inventories)}
 	namespaces := []string{extension.Root}
 	for _, wiki := range result.wikis {
 		namespaces = append(namespaces, extension.Wiki(wiki))
@@ -157,7 +159,7 @@ func (s *Service) judge(ctx context.Context, task *tasks.Task, after *crawl) (ju
 	slices.Sort(ids)
 	ids = slices.Compact(ids)
 
-	result.rulings = make([][]rulingRow, len(ids))
+	result.ids, result.rulings = ids, make([][]rulingRow, len(ids))
 	var (
 		group errgroup.Group
 		done  atomic.Int64
@@ -176,11 +178,6 @@ func (s *Service) judge(ctx context.Context, task *tasks.Task, after *crawl) (ju
 	}
 	_ = group.Wait() // what is fatal goes through abort
 	catalog.flush(ctx)
-	for i, id := range ids {
-		if result.rulings[i] == nil {
-			result.failed = append(result.failed, id)
-		}
-	}
 	result.problems = catalog.problems.list()
 	return result, context.Cause(ctx)
 }
@@ -218,7 +215,7 @@ func judgeOne(ctx context.Context, judges []*compat.Judge, id string, namespaces
 	for i, v := range agreed {
 		namespace := v.Namespace
 		if v.Namespace = agreed[0].Namespace; i == 0 || v != agreed[0] {
-			rows = append(rows, rulingRow{id, namespace, v.Version, v.Installed, line(v.Reason), v.Upgrade(), v.Assumed})
+			rows = append(rows, rulingRow{id, namespace, v.Version, v.Installed, line(v.Reason), v.Upgrade(), v.Assumed, false})
 		}
 	}
 	return rows, nil
@@ -243,24 +240,19 @@ func stricter(a, b compat.Ruling) compat.Ruling {
 // saveRulings writes only what changed, since most hours that is nothing. Call it exclusively.
 func (s *Service) saveRulings(ctx context.Context, tx pgx.Tx, j judgement) error {
 	var (
-		unsaved = map[rulingRow]bool{}
-		stale   []pgtype.TID
-		place   pgtype.TID
-		r       rulingRow
+		stale []pgtype.TID
+		place pgtype.TID
+		r     rulingRow
 	)
-	for _, rows := range j.rulings {
-		for _, row := range rows {
-			unsaved[row] = true
-		}
-	}
-	stored, _ := tx.Query(ctx, `
-		SELECT ctid, id, namespace, version, installed, reason, upgrade, assumed FROM soloist.index_rulings
-		WHERE scope = $1 AND (id = ANY ($2::text[])) IS FALSE`, s.Scope, j.failed)
+	stored, _ := tx.Query(ctx, "SELECT ctid, id, namespace, version, installed, reason, upgrade, assumed FROM soloist.index_rulings WHERE scope = $1", s.Scope)
 	_, err := pgx.ForEachRow(stored, []any{&place, &r.ID, &r.Namespace, &r.Version, &r.Installed, &r.Reason, &r.Upgrade, &r.Assumed}, func() error {
-		if !unsaved[r] {
+		if i, judged := slices.BinarySearch(j.ids, r.ID); !judged {
+			stale = append(stale, place)
+		} else if same := slices.Index(j.rulings[i], r); same >= 0 {
+			j.rulings[i][same].stored = true
+		} else if j.rulings[i] != nil {
 			stale = append(stale, place)
 		}
-		delete(unsaved, r)
 		return nil
 	})
 	if err != nil {
@@ -274,7 +266,7 @@ func (s *Service) saveRulings(ctx context.Context, tx pgx.Tx, j judgement) error
 		s.Scope, stale, j.basis, j.wikis, j.problems)
 	for batch := range slices.Chunk(j.rulings, batchRows) {
 		if err == nil {
-			err = writeRows(ctx, tx, slices.DeleteFunc(slices.Concat(batch...), func(row rulingRow) bool { return !unsaved[row] }), `
+			err = writeRows(ctx, tx, slices.DeleteFunc(slices.Concat(batch...), func(row rulingRow) bool { return row.stored }), `
 				INSERT INTO soloist.index_rulings (scope, id, namespace, version, installed, upgrade, assumed, reason)
 				SELECT $2, * FROM jsonb_to_recordset($1)
 				    r (id text, namespace text, version text, installed text, upgrade boolean, assumed boolean, reason text)`, s.Scope)
