@@ -193,12 +193,6 @@ func measureIndex(b *testing.B, subject string, size, advisories int) {
 func (m *member) timeViews(b *testing.B, row, subject string, views ...string) {
 	cookie := m.cookie(token)
 	for _, view := range views {
-		recordTimes(b, row+"admin page "+view, subject, sample(15, func() time.Duration {
-			began := time.Now()
-			if got := m.visit("GET "+view, cookie, nil); got.status != http.StatusOK {
-				b.Fatalf("%s answers %d: %s", view, got.status, got.body)
-			}
-			return time.Since(began)
-		})...)
+		recordTimes(b, row+"admin page "+view, subject, sample(15, func() time.Duration { return m.timeView(b, cookie, view) })...)
 	}
 }
