@@ -8,6 +8,7 @@
 package action
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -97,33 +98,35 @@ func (p *Performer) Close() {
 // Allow says why this member would not carry out an action. A program or a
 // secret that is missing now is no reason: it may be there by the next tick.
 func (p *Performer) Allow(a pages.Action) error {
+	_, err := p.allow(a)
+	return err
+}
+
+// allow also returns what an HTTP action is to call.
+func (p *Performer) allow(a pages.Action) (target *url.URL, err error) {
 	switch {
 	case a.HTTP != nil:
-		if _, err := p.target(a.HTTP.URL); err != nil {
-			return err
-		}
-		return p.allowSecrets("action.http.headers", a.HTTP.Headers)
+		target, err = p.target(a.HTTP.URL)
+		return target, cmp.Or(err, p.allowSecrets("action.http.headers", a.HTTP.Headers))
 	case a.Command != nil:
-		if err := p.allowCommand(a.Command); err != nil {
-			return err
-		}
-		return p.allowSecrets("action.command.env", a.Command.Env)
+		return nil, cmp.Or(p.allowCommand(a.Command), p.allowSecrets("action.command.env", a.Command.Env))
 	case a.XWiki != nil: // it can be imported before any member has credentials
 	case p.sql == nil:
-		return fault.Fieldf("action.sql", "this member runs no SQL; start it with --sql-url")
+		return nil, fault.Fieldf("action.sql", "this member runs no SQL; start it with --sql-url")
 	}
-	return nil
+	return nil, nil
 }
 
 // Do carries out an action until it ends or ctx does.
 func (p *Performer) Do(ctx context.Context, a pages.Action, run Run) (output string, err error) {
-	if err := p.Allow(a); err != nil {
+	target, err := p.allow(a)
+	if err != nil {
 		return "", err
 	}
 	var out capture
 	switch {
 	case a.HTTP != nil:
-		err = p.call(ctx, a.HTTP, run, &out)
+		err = p.call(ctx, target, a.HTTP, run, &out)
 	case a.Command != nil:
 		err = p.execute(ctx, a.Command, run, &out)
 	case a.XWiki != nil:

@@ -86,8 +86,8 @@ func TestAPageMayDoOnlyWhatTheFlagsAllow(t *testing.T) {
 	}
 }
 
+// Not parallel: a process that another test is forking would keep the app's port open.
 func TestHTTP(t *testing.T) {
-	t.Parallel()
 	var dropped atomic.Int32
 	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {

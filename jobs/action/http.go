@@ -27,6 +27,7 @@ const (
 	keepIdle    = 1500 * time.Millisecond
 	maxIdle     = 1024
 	dialTimeout = 30 * time.Second
+	readSize    = int64(4 << 10)
 )
 
 var errSentOnce = errors.New("the connection closed before a reply came")
@@ -55,16 +56,18 @@ func (p *Performer) newTransport() *http.Transport {
 	}
 }
 
-func origin(u *url.URL) string {
-	port := cmp.Or(u.Port(), "80")
+type origin struct{ scheme, host, port string }
+
+func originOf(u *url.URL) origin {
+	port := "80"
 	if u.Scheme == "https" {
-		port = cmp.Or(u.Port(), "443")
+		port = "443"
 	}
-	return u.Scheme + "://" + net.JoinHostPort(strings.ToLower(u.Hostname()), port)
+	return origin{u.Scheme, strings.ToLower(u.Hostname()), cmp.Or(u.Port(), port)}
 }
 
 func (p *Performer) isApp(u *url.URL) bool {
-	return p.config.App != nil && origin(u) == origin(p.config.App)
+	return p.config.App != nil && originOf(u) == originOf(p.config.App)
 }
 
 // target resolves a page's URL to one that this member may call.
@@ -86,7 +89,7 @@ func (p *Performer) target(written string) (*url.URL, error) {
 		return nil, fault.Fieldf(field, "holds a user or a password; put a ${secret} in an Authorization header")
 	case strings.Contains(written, "${"):
 		return nil, fault.Fieldf(field, "cannot hold a secret, since URLs get logged; put it in a header")
-	case !p.isApp(u) && !slices.ContainsFunc(p.config.Origins, func(allowed *url.URL) bool { return origin(allowed) == origin(u) }):
+	case !p.isApp(u) && !slices.ContainsFunc(p.config.Origins, func(allowed *url.URL) bool { return originOf(allowed) == originOf(u) }):
 		return nil, fault.Fieldf(field, "this member may not call %s://%s; start it with --allow-url %[1]s://%[2]s", u.Scheme, u.Host)
 	}
 	u.RawQuery = strings.ReplaceAll(u.RawQuery, " ", "%20")
@@ -96,21 +99,20 @@ func (p *Performer) target(written string) (*url.URL, error) {
 // percentEncode gives text that decodes alike as a path and as a form value.
 func percentEncode(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
 
-func (p *Performer) call(ctx context.Context, a *pages.HTTPAction, run Run, out *capture) error {
-	target, err := p.target(a.URL)
-	if err != nil {
-		return err
-	}
+func (p *Performer) call(ctx context.Context, target *url.URL, a *pages.HTTPAction, run Run, out *capture) error {
 	var sent atomic.Bool
 	ctx = httptrace.WithClientTrace(context.WithValue(ctx, sentKey{}, &sent), &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
-	request, err := http.NewRequestWithContext(ctx, a.Method, target.String(), strings.NewReader(a.Body))
+	request, err := http.NewRequestWithContext(ctx, a.Method, "", strings.NewReader(a.Body))
 	if err != nil {
 		return err
 	}
+	request.URL = target
 	request.Header.Set("User-Agent", "soloist")
-	if json.Valid([]byte(a.Body)) {
+	switch {
+	case a.Body == "":
+	case json.Valid([]byte(a.Body)):
 		request.Header.Set("Content-Type", "application/json")
-	} else if a.Body != "" {
+	default:
 		request.Header.Set("Content-Type", "text/plain; charset=utf-8")
 	}
 	for name, value := range a.Headers {
@@ -119,7 +121,7 @@ func (p *Performer) call(ctx context.Context, a *pages.HTTPAction, run Run, out 
 		}
 		request.Header.Set(name, value)
 	}
-	request.Host = cmp.Or(request.Header.Get("Host"), request.Host)
+	request.Host = request.Header.Get("Host") // if empty, that of the URL
 	for _, f := range run.facts(percentEncode) {
 		request.Header.Set(f.header, f.value)
 	}
@@ -133,7 +135,11 @@ func (p *Performer) call(ctx context.Context, a *pages.HTTPAction, run Run, out 
 		return fmt.Errorf("no reply from %s: %w", target.Host, err)
 	}
 	defer reply.Body.Close()
-	_, err = io.CopyBuffer(out, reply.Body, make([]byte, 4<<10))
+	buffer := readSize
+	if reply.ContentLength >= 0 {
+		buffer = min(buffer, reply.ContentLength+1)
+	}
+	_, err = io.CopyBuffer(out, reply.Body, make([]byte, buffer))
 	switch {
 	case reply.StatusCode/100 == 3:
 		return fmt.Errorf("HTTP %s; redirects are not followed", reply.Status)
