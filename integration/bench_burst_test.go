@@ -169,7 +169,7 @@ func BenchmarkBurst(b *testing.B) {
 
 	const calls = 2000
 	overHTTP := func(b *testing.B, subject string, p *peer) {
-		s := newStarts(4*time.Second, bursts*calls)
+		s := newStarts(3*time.Second, 3*bursts*calls)
 		app := s.serve(b)
 		c := newClusterOn(b, server.Database(b))
 		if p == nil {

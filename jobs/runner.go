@@ -67,6 +67,7 @@ type runner struct {
 	observer       Observer // may be nil
 	unsavedResults loop.Signal
 	check          loop.Signal
+	crew           crew
 	// claiming is held from before runs are marked running until they are in
 	// active, so that reconcile never takes one of them for an orphan.
 	claiming sync.Mutex
@@ -86,7 +87,7 @@ type runner struct {
 
 func newRunner(s *Service) *runner {
 	return &runner{
-		Service: s, unsavedResults: loop.NewSignal(), check: loop.NewSignal(),
+		Service: s, unsavedResults: loop.NewSignal(), check: loop.NewSignal(), crew: make(crew),
 		active: map[claimKey]*execution{}, doubted: map[tickKey]time.Time{}, refusals: rate.Sometimes{Interval: time.Minute},
 	}
 }
@@ -115,7 +116,7 @@ func (r *runner) start(term *lock.Term, page *pages.Page, run *openRun) *executi
 	r.mu.Unlock()
 
 	scheduledAt, cause := run.scheduledAt, run.cause
-	go func() { // drain waits for it, by way of active
+	r.crew.start(func() { // drain waits for it, by way of active
 		defer cancel(nil)
 		if term.Trusted() {
 			if r.observer != nil && cause == Tick && outcome.attempt == 1 {
@@ -133,7 +134,7 @@ func (r *runner) start(term *lock.Term, page *pages.Page, run *openRun) *executi
 		r.finish(outcome)
 		r.busy[class].Add(-1)
 		r.wake.Send()
-	}()
+	})
 	return e
 }
 

@@ -21,6 +21,8 @@ const (
 	recheck = 100 * time.Millisecond
 	// maxDecisions is about the most rows in one round.
 	maxDecisions = 20_000
+	// gatherFor is how long a free slot may wait for others.
+	gatherFor = 10 * time.Millisecond
 	// finishStep lets a statement end by itself when the term has.
 	finishStep = time.Second
 	// The kernel lets a long sleep overshoot by a thousandth, so the last
@@ -71,6 +73,7 @@ func (s *scheduler) step(ctx context.Context) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
 	defer cancel()
 
+	s.gatherSlots(ctx)
 	err := s.refresh(ctx)
 	if err == nil && !s.maintenance.Paused && s.term.Trusted() {
 		s.runner.inBurst.Store(true)
@@ -87,6 +90,16 @@ func (s *scheduler) step(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	return s.idle(), nil
+}
+
+// gatherSlots waits for half of the slots when more ticks are due than they can
+// take, so that a burst is written in few rounds.
+func (s *scheduler) gatherSlots(ctx context.Context) {
+	for until := time.Now().Add(gatherFor); s.runner.inBurst.Load() && time.Now().Before(until); {
+		if free := s.runner.busy.free(s.MaxRuns).all; free <= 0 || free >= s.MaxRuns/2 || !loop.Sleep(ctx, time.Until(until), s.wake) {
+			return
+		}
+	}
 }
 
 // refresh brings memory up to date with what has happened since the last step.
