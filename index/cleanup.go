@@ -2,11 +2,14 @@ package index
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/soloist/soloist/index/repository"
 	"github.com/soloist/soloist/internal/loop"
+	"github.com/soloist/soloist/internal/plural"
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/jobs/tasks"
 	"github.com/soloist/soloist/lock"
@@ -85,26 +88,32 @@ func (s *Service) cleanup(ctx context.Context, task *tasks.Task) error {
 			return err
 		}
 		removed := deleted.RowsAffected()
-		task.Report(tasks.Progress{Done: removed, Total: removed, Note: "removed " + count(removed, "entry", "entries") + " that no member has"})
+		task.Report(tasks.Progress{Done: removed, Total: removed, Note: "removed " + plural.Count(removed, "entry", "entries") + " that no member has"})
 		return s.followUp(ctx, tx, removed > 0)
 	})
 }
 
-// followUp requests the tasks that the inventories now call for. Call it
-// exclusively. Both wait for the first index, which calls it as it ends.
+// followUp requests the tasks that the inventories and our repositories now call
+// for. Call it exclusively. All wait for the first index, which calls it as it ends.
 func (s *Service) followUp(ctx context.Context, tx pgx.Tx, scanAnyway bool) error {
 	var (
 		indexed, indexing bool
 		judged            string
+		crawled           []string
 	)
 	err := tx.QueryRow(ctx, `
-		SELECT indexed_at IS NOT NULL, coalesce(index_started_at > indexed_at, false), basis FROM soloist.index_scopes WHERE scope = $1`,
-		s.Scope).Scan(&indexed, &indexing, &judged)
+		SELECT indexed_at IS NOT NULL, coalesce(index_started_at > indexed_at, false), basis,
+		       ARRAY(SELECT address FROM soloist.index_repositories WHERE scope = $1)
+		FROM soloist.index_scopes WHERE scope = $1`, s.Scope).Scan(&indexed, &indexing, &judged, &crawled)
 	if err != nil || !indexed {
 		return err
 	}
 	now, err := s.basis(ctx, tx)
-	if err == nil && !indexing && now.digest() != judged {
+	switch {
+	case err != nil || indexing:
+	case slices.ContainsFunc(s.config.Repositories, func(r *repository.Repository) bool { return !slices.Contains(crawled, r.String()) }):
+		err = s.config.Tasks.Request(ctx, tx, IndexTask)
+	case now.digest() != judged:
 		err = s.config.Tasks.Request(ctx, tx, JudgeTask)
 	}
 	if err != nil || s.config.OSV == nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/soloist/soloist/internal/plural"
 	"github.com/soloist/soloist/internal/postgres"
 )
 
@@ -41,7 +42,7 @@ func (s *Service) announce(ctx context.Context, tx pgx.Tx, trouble []string) (in
 // notice takes the findings worst first. Text from advisories stays out of the
 // subject, and on its own line.
 func notice(fresh []Vulnerability, trouble []string) (subject, text string) {
-	subject = fmt.Sprintf("%s (highest severity: %s)", count(len(fresh), "new security vulnerability", "new security vulnerabilities"), fresh[0].Severity)
+	subject = fmt.Sprintf("%s (highest severity: %s)", plural.Count(len(fresh), "new security vulnerability", "new security vulnerabilities"), fresh[0].Severity)
 	var body strings.Builder
 	say := func(label, value string) {
 		if value != "" {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/soloist/soloist/index/osv"
+	"github.com/soloist/soloist/internal/plural"
 	"github.com/soloist/soloist/internal/postgres"
 )
 
@@ -94,7 +95,7 @@ func (s Store) Scan(ctx context.Context) (ScanState, error) {
 	case overdue:
 		scan.State, scan.Reason = Stale, "the next scan is overdue; the last was at "+scan.ScannedAt.Format(time.RFC3339)
 	case unscanned > 0:
-		scan.State, scan.Reason = Stale, "the last scan does not cover "+count(unscanned, "version", "versions")+" that came since"
+		scan.State, scan.Reason = Stale, "the last scan does not cover "+plural.Count(unscanned, "version", "versions")+" that came since"
 	case len(scan.Problems) > 0:
 		scan.State, scan.Reason = Partial, "the scan is partial: "+firstOf(scan.Problems)
 	case scan.Scanned == 0:
@@ -116,7 +117,7 @@ func (scan ScanState) Check(threshold osv.Severity) error {
 	}
 	var text string
 	if failing > 0 {
-		text = fmt.Sprintf("%s of severity %s or above, or unknown", count(failing, "open finding", "open findings"), threshold)
+		text = fmt.Sprintf("%s of severity %s or above, or unknown", plural.Count(failing, "open finding", "open findings"), threshold)
 	}
 	switch {
 	case scan.State == Complete && failing == 0:

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/soloist/soloist/internal/plural"
 	"github.com/soloist/soloist/internal/postgres"
 )
 
@@ -66,5 +65,3 @@ func firstOf(lines []string) string {
 	}
 	return lines[0]
 }
-
-func count[N int | int64](n N, one, many string) string { return plural.Count(n, one, many) }

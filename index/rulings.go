@@ -20,6 +20,7 @@ import (
 	"github.com/soloist/soloist/index/extension"
 	"github.com/soloist/soloist/index/fetch"
 	"github.com/soloist/soloist/index/version"
+	"github.com/soloist/soloist/internal/plural"
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/jobs/tasks"
 )
@@ -289,6 +290,6 @@ func (j judgement) report(crawlProblems []string) tasks.Progress {
 			}
 		}
 	}
-	result := count(total, "extension", "extensions") + ", " + count(upgrades, "upgrade", "upgrades")
+	result := plural.Count(total, "extension", "extensions") + ", " + plural.Count(upgrades, "upgrade", "upgrades")
 	return tasks.Progress{Done: total, Total: total, Note: summary(result, crawlProblems, j.problems)}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/soloist/soloist/index/extension"
 	"github.com/soloist/soloist/index/osv"
+	"github.com/soloist/soloist/internal/plural"
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/jobs/tasks"
 )
@@ -43,7 +44,7 @@ func (s *Service) tryScan(ctx context.Context, task *tasks.Task) error {
 	if err != nil {
 		return err
 	}
-	task.Report(tasks.Progress{Total: int64(len(refs)), Note: "looking up " + count(len(refs), "version", "versions")})
+	task.Report(tasks.Progress{Total: int64(len(refs)), Note: "looking up " + plural.Count(len(refs), "version", "versions")})
 	report, err := osv.Scan(ctx, s.config.OSV, refs)
 	if err != nil {
 		return err
@@ -66,7 +67,7 @@ func (s *Service) tryScan(ctx context.Context, task *tasks.Task) error {
 			return err
 		}
 		announced, err := s.announce(ctx, tx, trouble.list())
-		result := fmt.Sprintf("%s scanned, %s, %d announced", count(report.Scanned, "version", "versions"), count(len(findings), "finding", "findings"), announced)
+		result := fmt.Sprintf("%s scanned, %s, %d announced", plural.Count(report.Scanned, "version", "versions"), plural.Count(len(findings), "finding", "findings"), announced)
 		task.Report(tasks.Progress{Done: int64(len(refs)), Total: int64(len(refs)), Note: summary(result, trouble.list())})
 		return err
 	})

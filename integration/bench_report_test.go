@@ -85,6 +85,14 @@ func (m *member) timeRoute(b *testing.B, request string) time.Duration {
 	return time.Since(began)
 }
 
+// timeViews is timeRoutes for the admin page.
+func (m *member) timeViews(b *testing.B, row, subject string, views ...string) {
+	cookie := m.cookie(token)
+	for _, view := range views {
+		recordTimes(b, row+"admin page "+view, subject, sample(15, func() time.Duration { return m.timeView(b, cookie, view) })...)
+	}
+}
+
 // timeView times one view of the admin page.
 func (m *member) timeView(b *testing.B, cookie *http.Cookie, view string) time.Duration {
 	began := time.Now()

@@ -188,11 +188,3 @@ func measureIndex(b *testing.B, subject string, size, advisories int) {
 		"GET /upgrades", "GET /vulnerabilities", "GET /index")
 	m.timeViews(b, row, subject, "/extensions", "/upgrades", "/findings")
 }
-
-// timeViews is timeRoutes for the admin page.
-func (m *member) timeViews(b *testing.B, row, subject string, views ...string) {
-	cookie := m.cookie(token)
-	for _, view := range views {
-		recordTimes(b, row+"admin page "+view, subject, sample(15, func() time.Duration { return m.timeView(b, cookie, view) })...)
-	}
-}

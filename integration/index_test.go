@@ -141,6 +141,17 @@ func TestThreeMembersCrawlScanAndNotifyOnce(t *testing.T) {
 	x.expectCounts(2, 1)
 }
 
+func TestANewRepositoryIsCrawledAtOnce(t *testing.T) {
+	t.Parallel()
+	x := newIndexed(t, patientLease)
+	a := x.startWithBlog("a", "1")
+	x.settle(a)
+	a.stop(syscall.SIGTERM)
+	added := standin.NewXWiki(standin.Release{ID: "g:forum", Version: "1"})
+	x.startWithBlog("b", "1", "--repository", "added:xwiki:"+serveStandIn(t, added))
+	x.awaitSQL("its extension", "SELECT EXISTS (SELECT FROM soloist.index_entries WHERE id = 'g:forum')")
+}
+
 func TestASuccessorRedoesAKilledCrawl(t *testing.T) {
 	t.Parallel()
 	x := newIndexed(t)

@@ -85,7 +85,8 @@ func TestAMemberThatIsCutOffLosesTheRoleAndComesBack(t *testing.T) {
 	c.awaitSingleton(a)
 	c.url = direct
 	c.start("b").awaitRole(lock.Standby)
-	a.putPage("tick", everySecond, "/")
+	// The cut may hold up a result, and b could not know that its run has ended.
+	a.putPage("tick", everySecond, "/", "overlap: allow")
 	c.app.awaitTick(t, "tick")
 
 	p.silence("")

@@ -28,7 +28,9 @@ func TestPlansStoredForTinyTablesReadNoTableWhole(t *testing.T) {
 	for _, round := range []string{"first", "second", "third"} {
 		a.putPage("p", never, "/"+round)
 		a.succeed("", "pages", "trigger", "p", "--wait")
-		a.visit("GET /pages", cookie, nil)
+		for _, view := range []string{"/", "/pages", "/runs", "/runs?state=failed", "/runs?page=p", "/runs?page=p&state=failed", "/runs?page=p&state=queued", "/mail"} {
+			a.visit("GET "+view, cookie, nil)
+		}
 		a.post(dueEvent(round))
 		c.settled()
 		pgtest.Exec(t, c.db, "VACUUM ANALYZE")

@@ -119,7 +119,7 @@ func (s *scheduler) claim(ctx context.Context, r *round) error {
 // write touches no memory but that of its own part.
 func (s *scheduler) write(ctx context.Context, r *round, p *part) error {
 	err := s.term.Batch(ctx, func(batch *pgx.Batch) {
-		batch.Queue(postgres.IndexPlan)
+		batch.Queue(string(postgres.IndexPlan))
 		batch.Queue(claimRound, s.claimArguments(r, p)...).QueryRow(func(row pgx.Row) error {
 			return row.Scan(nullable(&p.at), &p.held, &p.ids)
 		})

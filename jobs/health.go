@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/pages"
 	"github.com/soloist/soloist/pages/cron"
@@ -93,19 +91,13 @@ const evidenceQuery = `
 
 // Standings reads those of the given pages that exist, in the order of their ids.
 func (l Ledger) Standings(ctx context.Context, ids ...string) (list []Standing, err error) {
-	batch := &pgx.Batch{}
-	batch.Queue(postgres.IndexPlan)
-	batch.Queue(evidenceQuery, ids).Query(func(rows pgx.Rows) error {
-		all, err := pgx.CollectRows(rows, pgx.RowToStructByNameLax[evidence])
-		for _, e := range all {
-			if schedule, err := cron.Parse(e.Cron, e.TimeZone); err == nil && e.Scheduled {
-				e.OverdueSince = e.overdue(schedule)
-			}
-			list = append(list, e.Standing)
+	all, err := postgres.AllUnder[evidence](ctx, l.Pool, postgres.IndexPlan, evidenceQuery, ids)
+	for _, e := range all {
+		if schedule, err := cron.Parse(e.Cron, e.TimeZone); err == nil && e.Scheduled {
+			e.OverdueSince = e.overdue(schedule)
 		}
-		return err
-	})
-	err = l.Pool.SendBatch(ctx, batch).Close()
+		list = append(list, e.Standing)
+	}
 	return list, err
 }
 

@@ -234,7 +234,7 @@ func BenchmarkHealth(b *testing.B) {
 		results := r.begin(Succeeded, 0, ids[100:10_100]...)
 		for b.Loop() {
 			batch := &pgx.Batch{}
-			batch.Queue(postgres.IndexPlan)
+			batch.Queue(string(postgres.IndexPlan))
 			queueTurns(batch, results)
 			pgtest.Must(b, r.Pool.SendBatch(b.Context(), batch).Close())
 		}

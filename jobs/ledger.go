@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"math"
-	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -59,6 +58,7 @@ func (l Ledger) List(ctx context.Context, f Filter) (paging.List[Run], error) {
 			byTick = " AND scheduled_at <= @at AND (scheduled_at, id) < (@at, @id) ORDER BY scheduled_at DESC, id DESC LIMIT @limit"
 		)
 		var where string
+		plan := postgres.OrderPlan
 		switch {
 		case f.Page == "" && f.State == "":
 			where = "id < @id" + byID
@@ -67,22 +67,12 @@ func (l Ledger) List(ctx context.Context, f Filter) (paging.List[Run], error) {
 		case f.State == "":
 			where = "page = @page" + byTick
 		case f.State.Open():
-			where = "state = @state AND (page = @page) IS TRUE" + byTick
+			where, plan = "state = @state AND (page = @page) IS TRUE"+byTick, postgres.IndexPlan
 		default:
 			where = "page = @page AND state = @state AND finished_at IS NOT NULL" + byTick
 		}
-		var runs []Run
-		batch := &pgx.Batch{}
-		// Nor is the history sorted, when statistics from its first day say that it is short.
-		batch.Queue("SELECT set_config('enable_seqscan', 'off', true), set_config('enable_sort', $1, true)", strconv.FormatBool(f.Page != "" && f.State.Open()))
-		batch.Queue("SELECT "+briefColumns+" FROM soloist.runs r WHERE "+where,
-			pgx.NamedArgs{"page": f.Page, "state": string(f.State), "at": after.At, "id": after.ID, "limit": limit},
-		).Query(func(rows pgx.Rows) (err error) {
-			runs, err = pgx.CollectRows(rows, pgx.RowToStructByNameLax[Run])
-			return err
-		})
-		err := l.Pool.SendBatch(ctx, batch).Close()
-		return runs, err
+		return postgres.AllUnder[Run](ctx, l.Pool, plan, "SELECT "+briefColumns+" FROM soloist.runs r WHERE "+where,
+			pgx.NamedArgs{"page": f.Page, "state": string(f.State), "at": after.At, "id": after.ID, "limit": limit})
 	})
 }
 
@@ -158,8 +148,7 @@ func (l Ledger) Describe(ctx context.Context, list ...pages.Page) ([]ScheduledPa
 	for i, page := range list {
 		described[i].Page, ids[i] = page, page.ID
 	}
-	batch := &pgx.Batch{}
-	batch.Queue(postgres.IndexPlan)
+	batch := postgres.IndexPlan.Batch()
 	batch.Queue(`
 		SELECT now(), last.id, last.state::text, last.scheduled_at,
 		       CASE WHEN last.cause <> 'trigger' THEN last.scheduled_at

@@ -109,8 +109,7 @@ func (s *scheduler) loadRuns(ctx context.Context, endedAfter time.Time) error {
 			s.touch(l)
 		}
 	}
-	batch := &pgx.Batch{}
-	batch.Queue(postgres.IndexPlan)
+	batch := postgres.IndexPlan.Batch()
 	batch.Queue(maintenanceQuery).QueryRow(func(row pgx.Row) error { return s.maintenance.scan(row) })
 	batch.Queue(selectOpenRuns, underWay, zeronull.Timestamptz(endedAfter), s.Member.Incarnation()).Query(func(rows pgx.Rows) error {
 		for rows.Next() {
@@ -157,8 +156,7 @@ func (s *scheduler) loadPages(ctx context.Context) error {
 		}
 	}
 	var invalid []*pages.Page
-	batch := &pgx.Batch{}
-	batch.Queue(postgres.IndexPlan)
+	batch := postgres.IndexPlan.Batch()
 	batch.Queue(selectPages, ids).Query(func(rows pgx.Rows) error {
 		for rows.Next() {
 			var (

@@ -18,8 +18,7 @@ type Mark struct {
 // Recent reads the last runs of each page, oldest first.
 func (l Ledger) Recent(ctx context.Context, count int, ids ...string) (map[string][]Mark, error) {
 	marks := make(map[string][]Mark, len(ids))
-	batch := &pgx.Batch{}
-	batch.Queue(postgres.IndexPlan)
+	batch := postgres.IndexPlan.Batch()
 	batch.Queue(`
 		SELECT page, id, state::text, scheduled_at, coalesce(coalesce(finished_at, now()) - started_at, '0')
 		FROM unnest($1::text[]) p (page),

@@ -24,6 +24,9 @@ const (
 	giveWay      = 200 * time.Millisecond
 	maxSaveRows  = 5000
 	maxSaveBytes = 8 << 20
+	// firstSaveTimeout is short, since the connection may be dead, and until a
+	// result is saved other members skip ticks behind its run.
+	firstSaveTimeout = 2 * time.Second
 )
 
 // result is what came of one start of a run.
@@ -88,8 +91,7 @@ func writeResults(ctx context.Context, pool *pgxpool.Pool, results []*result, no
 		id[i], claim[i], attempt[i], state[i] = r.id, r.claim, int32(r.attempt), string(r.state)
 		reason[i], output[i], endedAt[i], retryAt[i] = postgres.Text(r.reason), postgres.Text(r.output), r.endedAt, r.retryAt()
 	}
-	batch := &pgx.Batch{}
-	batch.Queue(postgres.IndexPlan)
+	batch := postgres.IndexPlan.Batch()
 	batch.Queue(saveResults, id, claim, attempt, state, reason, output, endedAt, retryAt).Query(func(rows pgx.Rows) error {
 		var (
 			key   claimKey
@@ -138,11 +140,13 @@ func (r *runner) save(ctx context.Context) (time.Duration, error) {
 	if n == 0 {
 		return time.Hour, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
+	r.saveTries++
+	ctx, cancel := context.WithTimeout(ctx, loop.Backoff(r.saveTries, firstSaveTimeout, postgres.Timeout))
 	defer cancel()
 	if err := writeResults(ctx, r.Pool, results, term == nil || !term.Trusted()); err != nil {
 		return 0, err
 	}
+	r.saveTries = 0
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.unsaved = slices.Delete(r.unsaved, 0, n)

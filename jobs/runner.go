@@ -77,6 +77,8 @@ type runner struct {
 	// same. Guarded by claiming.
 	doubted  map[tickKey]time.Time
 	refusals rate.Sometimes
+	// saveTries counts those of save since one worked.
+	saveTries int
 
 	mu      sync.Mutex
 	active  map[claimKey]*execution

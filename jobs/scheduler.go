@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/soloist/soloist/internal/loop"
 	"github.com/soloist/soloist/internal/postgres"
 	"github.com/soloist/soloist/lock"
@@ -54,8 +52,7 @@ func (s *Service) rehearse(ctx context.Context) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
 	defer cancel()
 	nothing := &scheduler{Service: s, term: &lock.Term{}}
-	batch := &pgx.Batch{}
-	batch.Queue(postgres.IndexPlan)
+	batch := postgres.IndexPlan.Batch()
 	batch.Queue(maintenanceQuery)
 	batch.Queue(selectOpenRuns, nil, nil, 0)
 	batch.Queue(selectPages, nil)

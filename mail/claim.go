@@ -54,7 +54,7 @@ const stillClaimed = `id = $1 AND claim = $2 AND state IS NOT DISTINCT FROM 'sen
 
 // untilSendable is how long it is until a mail is due, or can be taken back.
 func (s *Service) untilSendable(ctx context.Context) (wait time.Duration, err error) {
-	batch := orderly()
+	batch := postgres.OrderPlan.Batch()
 	batch.Queue("SELECT "+until(`
 		(SELECT min((SELECT due_at FROM soloist.mails WHERE state = 'pending' AND owner = owners.owner ORDER BY due_at LIMIT 1))
 		 FROM `+sendableOwners+`),
@@ -68,7 +68,7 @@ func (s *Service) untilSendable(ctx context.Context) (wait time.Duration, err er
 // that came due no earlier than from. A mail goes to its user's present address.
 func (s *Service) claim(ctx context.Context, claim int64, limit int64, from time.Time) ([]claimed, error) {
 	asked := time.Now()
-	mails, err := readInOrder[claimed](ctx, s, `
+	mails, err := postgres.AllUnder[claimed](ctx, s.Pool, postgres.OrderPlan, `
 		WITH due AS (
 		    SELECT id, due_at
 		    FROM `+sendableOwners+`,
@@ -116,7 +116,7 @@ func (s *Service) confirm(ctx context.Context, m *claimed) error {
 
 // release puts claimed mails back in their place in the queue.
 func (s *Service) release(ctx context.Context, which string, arguments ...any) error {
-	batch := orderly()
+	batch := postgres.OrderPlan.Batch()
 	batch.Queue(`
 		WITH released AS (
 		    UPDATE soloist.mails SET state = 'pending', due_at = CASE kind WHEN 'notice' THEN 'epoch' ELSE created_at END

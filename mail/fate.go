@@ -72,7 +72,7 @@ func (s *Service) recordAll(ctx context.Context, fates <-chan fate) {
 
 // record needs no claim for a mail that was sent: that is true whoever holds it now.
 func (s *Service) record(ctx context.Context, fates []fate) error {
-	batch := orderly()
+	batch := postgres.OrderPlan.Batch()
 	var (
 		sent     []int64
 		attempts []int32

@@ -80,7 +80,7 @@ func (s *Service) List(ctx context.Context, f Filter) (paging.List[Mail], error)
 		which = "state = @state AND -id > -(@before::bigint) ORDER BY -id"
 	}
 	return paging.Fetch(f.Request, position{ID: math.MaxInt64}, positionOf, func(after position, limit int) ([]Mail, error) {
-		composed, err := readInOrder[Mail](ctx, s, `
+		composed, err := postgres.AllUnder[Mail](ctx, s.Pool, postgres.OrderPlan, `
 			SELECT id, kind, state, user_id AS "user", recipient, subject, cardinality(events) AS events, nullif(owner, '') AS owner,
 			       member, message_id, attempts, uncertain, reason, created_at, finished_at,
 			       CASE WHEN state = 'pending' THEN greatest(due_at, created_at) END AS due_at

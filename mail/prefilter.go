@@ -62,7 +62,7 @@ type batchStep func(context.Context, postgres.DB) (int64, error)
 
 // take does one batch.
 func (step batchStep) take(ctx context.Context, tx pgx.Tx) (int64, error) {
-	if _, err := tx.Exec(ctx, inOrder); err != nil {
+	if _, err := tx.Exec(ctx, string(postgres.OrderPlan)); err != nil {
 		return 0, err
 	}
 	return step(ctx, tx)

@@ -44,7 +44,7 @@ func (s *Service) PruneEvents(ctx context.Context, keep time.Duration, limit int
 }
 
 func (s *Service) prune(ctx context.Context, table, old string, arguments ...any) (deleted int64, err error) {
-	batch := orderly()
+	batch := postgres.OrderPlan.Batch()
 	batch.Queue(fmt.Sprintf(`
 		DELETE FROM soloist.%[1]s WHERE ctid = ANY (ARRAY(SELECT ctid FROM soloist.%[1]s WHERE %s FOR UPDATE SKIP LOCKED))`, table, old), arguments...,
 	).Exec(func(tag pgconn.CommandTag) error {

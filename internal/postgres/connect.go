@@ -115,7 +115,7 @@ func harden(config *pgx.ConnConfig) {
 
 // configure uses statements because PgBouncer refuses these as startup
 // parameters. Plans are custom because our tables go from empty to large
-// faster than statistics follow; IndexPlan is the exception.
+// faster than statistics follow; a Plan is the exception.
 func configure(ctx context.Context, conn *pgx.Conn, idle, idleInTransaction time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()

@@ -16,16 +16,6 @@ import (
 
 const undefinedObject = "42704"
 
-// IndexPlan makes the rest of a transaction use stored plans that go by index.
-// It is for hot statements that join an array of keys to a table: they skip
-// planning, and a plan made on a small table stays right on a full one.
-//
-// Such a join must say key = ANY (ARRAY[x]). With key = x the planner may read
-// a table of a few rows whole, through its index, and go on doing so for each
-// key once it has a million.
-const IndexPlan = `SELECT set_config('plan_cache_mode', 'force_generic_plan', true), set_config('enable_seqscan', 'off', true),
-	set_config('enable_mergejoin', 'off', true), set_config('enable_hashjoin', 'off', true), set_config('enable_bitmapscan', 'off', true)`
-
 // DB is a pool, a connection or a transaction.
 type DB interface {
 	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
