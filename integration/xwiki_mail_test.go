@@ -165,9 +165,13 @@ func TestXWikiMailIsSentOnceThroughSolrOutagesAndHandovers(t *testing.T) {
 	w.record("e2", longAgo, "", ann)
 	w.record("gone", longAgo, "", bob)
 	w.awaitSome("xwiki_deliveries WHERE event = 'gone'")
+	w.record("early", "", "", bob)
+	if w.solr.AwaitRounds(); w.rows("xwiki_deliveries WHERE event = 'early'") > 0 {
+		t.Fatal("a mail that stays in Solr had its user's next event taken within the grace time")
+	}
 	b.stop(syscall.SIGTERM)
 	w.solr.ReadOnly.Store(false)
-	w.solr.Write(xwikitest.Events, `{"delete": "gone"}`)
+	w.solr.Write(xwikitest.Events, `{"delete": ["gone", "early"]}`)
 	w.record("e3", longAgo, "", bob)
 	w.start("c", properties(t, settings.ParkedGraceMinutes))
 	w.awaitListeners(`"e3" ["` + bob + `"]`)

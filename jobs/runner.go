@@ -169,7 +169,7 @@ func (r *runner) perform(ctx context.Context, page *pages.Page, outcome *result,
 		outcome.state, outcome.reason = Queued, refusedReason
 		outcome.pause = loop.Backoff(int(outcome.claim), firstRefusedPause, slowestRefusedPause)
 		r.refusals.Do(func() {
-			r.Log.Warn("the app refuses connections; its runs wait", "page", page.ID, "run", run.ID, "term", run.Term)
+			r.Log.Warn("the app refuses connections; its runs wait", "page", page.ID, "run", run.ID, "term", run.Term, "error", err)
 		})
 		return
 	case errors.As(context.Cause(ctx), &stopped):

@@ -49,8 +49,11 @@ func (c Config) checkNoXWikiSchedules(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, postgres.Timeout)
 	defer cancel()
 	known, err := c.Tables.cluster(ctx)
-	if err != nil {
+	if postgres.Unavailable(err) {
 		return notStarted{err}
+	}
+	if err != nil {
+		return err
 	}
 	if hold := known.first(report.jobHold); hold != "" {
 		return errors.New(hold)

@@ -73,8 +73,8 @@ func (a *Adapter) takeMail(ctx context.Context, term *lock.Term) error {
 	}
 	// Users come first, since most values wait for a digest and need not be read. Their mail
 	// stays XWiki's until it is due, since XWiki may yet delete an event, or the user change interval.
-	due := "date:[* TO " + time.Now().Add(-a.Grace).UTC().Format(time.RFC3339Nano) + "]"
-	waiting, err := a.Solr.Events.Values(ctx, due, listenersField)
+	due := time.Now().Add(-a.Grace).UTC()
+	waiting, err := a.Solr.Events.Values(ctx, "date:[* TO "+due.Format(time.RFC3339Nano)+"]", listenersField)
 	if err != nil || len(waiting) == 0 {
 		return err
 	}
@@ -83,7 +83,7 @@ func (a *Adapter) takeMail(ctx context.Context, term *lock.Term) error {
 		// XWiki's own update of a deleted event leaves a document with no date.
 		events, err := solr.Select[event](ctx, a.Solr.Events, "date:[* TO *] AND "+solr.AnyOf(listenersField, users), eventFields)
 		if err == nil {
-			err = a.take(ctx, term, events, users, addresses)
+			err = a.take(ctx, term, events, due, users, addresses)
 		}
 		if err != nil {
 			return err
@@ -94,16 +94,33 @@ func (a *Adapter) takeMail(ctx context.Context, term *lock.Term) error {
 
 // take makes the events pending for those of some users, given in order, whom they
 // name. A delivery is recorded in the same transaction, and so is taken once.
-func (a *Adapter) take(ctx context.Context, term *lock.Term, events []event, users []string, addresses map[string]string) error {
-	var all []delivery
+func (a *Adapter) take(ctx context.Context, term *lock.Term, events []event, due time.Time, users []string, addresses map[string]string) error {
+	var all, early []delivery
 	byID := map[string]event{}
 	for _, e := range events {
 		byID[e.ID] = e
 		for _, user := range slices.Compact(slices.Sorted(slices.Values(e.Users))) {
-			if _, wanted := slices.BinarySearch(users, user); wanted && len(e.ID) <= maxEventBytes && e.ID == postgres.Text(e.ID) {
+			switch _, wanted := slices.BinarySearch(users, user); {
+			case !wanted || len(e.ID) > maxEventBytes || e.ID != postgres.Text(e.ID):
+			case e.Date.After(due):
+				early = append(early, delivery{e.ID, user})
+			default:
 				all = append(all, delivery{e.ID, user})
 			}
 		}
+	}
+	// An early event goes along only with one that is taken now, and not with a
+	// failed mail that stays in Solr.
+	if len(early) > 0 {
+		along, err := postgres.All[delivery](ctx, a.Tables.Pool, `
+			SELECT event, user_id AS "user" FROM jsonb_to_recordset($1) AS early(event text, user_id text)
+			WHERE user_id IN (SELECT user_id FROM jsonb_to_recordset($2) AS due(event text, user_id text)
+			                  WHERE (SELECT true FROM soloist.xwiki_deliveries WHERE (event, user_id) = (due.event, due.user_id)) IS NULL) IS TRUE`,
+			early, append([]delivery{}, all...))
+		if err != nil {
+			return err
+		}
+		all = append(along, all...)
 	}
 	for batch := range slices.Chunk(all, deliveriesPerBatch) {
 		theirs := map[string]string{}
