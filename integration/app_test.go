@@ -106,7 +106,7 @@ type appServer struct {
 func (a *app) serve(t testing.TB) *appServer { return serveApp(t, "127.0.0.1:0", a) }
 
 func serveApp(t testing.TB, address string, handler http.Handler) *appServer {
-	socket := must(net.Listen("tcp", address))(t)
+	socket := onceFree(t, func() (net.Listener, error) { return net.Listen("tcp", address) })
 	s := &appServer{socket.Addr().String(), &http.Server{Handler: handler}}
 	go s.server.Serve(socket) //nolint:errcheck // it ends at stop
 	t.Cleanup(s.stop)

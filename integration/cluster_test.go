@@ -3,6 +3,7 @@ package integration
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -161,6 +162,19 @@ func (m *member) signal(signal syscall.Signal) {
 	pgtest.Must(m.cluster.t, m.cmd.Process.Signal(signal))
 }
 
+// freeze waits until every thread has stopped, which may be well after the signal was sent.
+func (m *member) freeze() {
+	m.cluster.t.Helper()
+	m.signal(syscall.SIGSTOP)
+	pgtest.Await(m.cluster.t, m.id+" to freeze", func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", m.cmd.Process.Pid))
+		return !slices.ContainsFunc(threads, func(path string) bool {
+			stat, _ := os.ReadFile(path)
+			return !bytes.Contains(stat, []byte(") T "))
+		})
+	})
+}
+
 // stop signals the process and waits for its end.
 func (m *member) stop(signal syscall.Signal) {
 	m.cluster.t.Helper()
@@ -237,4 +251,17 @@ func must[T any](value T, err error) func(testing.TB) T {
 		pgtest.Must(t, err)
 		return value
 	}
+}
+
+// onceFree listens on a port that we may just have closed. A process that another
+// test is forking keeps the socket open until its exec.
+func onceFree[T any](t testing.TB, listen func() (T, error)) (server T) {
+	t.Helper()
+	var err error
+	pgtest.Await(t, "the port to be free", func() bool {
+		server, err = listen()
+		return !errors.Is(err, syscall.EADDRINUSE)
+	})
+	pgtest.Must(t, err)
+	return server
 }

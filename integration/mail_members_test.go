@@ -138,7 +138,7 @@ func TestASingletonFrozenInAMailResumeClaimsNothingMore(t *testing.T) {
 		return pgtest.Value[bool](t, c.db, "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND relation = 'soloist.users'::regclass "+
 			"AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))")
 	})
-	a.signal(syscall.SIGSTOP)
+	a.freeze()
 	b := c.start("b")
 	c.awaitSingleton(b)
 	a.signal(syscall.SIGCONT)
@@ -159,7 +159,7 @@ func TestAMemberFrozenBeforeItsFinalDotLeavesTheMailToItsHeir(t *testing.T) {
 	a.addWatchers(5)
 	b.post(dueEvent("e"))
 	held.await(t)
-	b.signal(syscall.SIGSTOP)
+	b.freeze()
 	held.open()
 	c.checkInbox(eachWatcher(5, "e"))
 	b.signal(syscall.SIGCONT)

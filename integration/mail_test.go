@@ -25,7 +25,7 @@ type mailCluster struct {
 }
 
 func startInbox(t testing.TB, config inbox.Config) *inbox.Inbox {
-	box := must(inbox.Start(config))(t)
+	box := onceFree(t, func() (*inbox.Inbox, error) { return inbox.Start(config) })
 	t.Cleanup(box.Close)
 	return box
 }

@@ -215,7 +215,7 @@ func TestAThawedMemberStopsARunThatWasDeclaredLost(t *testing.T) {
 	run := must(a.Trigger(t.Context(), "long", ""))(t)
 	c.app.awaitCall(t, "long", "to begin", anyCall)
 
-	a.signal(syscall.SIGSTOP)
+	a.freeze()
 	c.awaitRun(run.ID, jobs.Lost)
 	a.signal(syscall.SIGCONT)
 	pgtest.Await(t, "a to stop the run", func() bool { return strings.Contains(a.log(), "declared it lost") })
