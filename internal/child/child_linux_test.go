@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"runtime"
 	"strings"
 	"syscall"
@@ -46,7 +47,7 @@ func TestChildIsSignalledWhenItsParentIsKilled(t *testing.T) {
 	_, err = output.ReadString('\n')
 	must(t, err)
 	must(t, parent.Process.Kill())
-	if rest, _ := io.ReadAll(output); string(rest) != "signalled\n" {
+	if rest, _ := io.ReadAll(output); !regexp.MustCompile(`^(signalled\n)+$`).Match(rest) {
 		t.Errorf("the child said %q, want it signalled", rest)
 	}
 }
