@@ -6,6 +6,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/soloist/soloist/index/extension"
+	"github.com/soloist/soloist/internal/postgres"
 )
 
 // Known is all that an index knows of one version, less its rulings. Core,
@@ -23,9 +24,7 @@ type Known struct {
 
 // All reads the whole index as of one moment, for copying it elsewhere.
 func (s Store) All(ctx context.Context) (all []Known, err error) {
-	batch := &pgx.Batch{}
-	// Stale statistics can make any of these tables look like one row.
-	batch.Queue("SELECT set_config('enable_nestloop', 'off', true)")
+	batch := postgres.WholePlan.Batch()
 	batch.Queue(`
 		WITH local AS (
 		    SELECT id, version, bool_or(core) AS core, bool_and(data @> '{"transitive": true}') AS transitive,

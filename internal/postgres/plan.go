@@ -27,6 +27,10 @@ const (
 	// BETWEEN $1 AND $1 for = $1 where the column must stay in the order, so that
 	// the primary key cannot serve.
 	OrderPlan = IndexPlan + ", set_config('enable_sort', 'off', true)"
+
+	// WholePlan is for a statement that joins whole tables, any of which stale
+	// statistics can make look like one row.
+	WholePlan Plan = "SELECT set_config('enable_nestloop', 'off', true)"
 )
 
 // Batch starts a batch, which is one transaction and one round trip, with p.
